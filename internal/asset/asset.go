@@ -1,0 +1,48 @@
+// Package asset names, downloads, verifies and unpacks the programs and images that machines run.
+package asset
+
+// Format says what an asset's bytes are.
+type Format string
+
+// The formats of an asset.
+const (
+	Program Format = "program" // one executable, installed under the asset's name
+	Archive Format = "archive" // a tar file, gzipped or not, with programs in Dir
+	Image   Format = "image"   // a container image archive that containerd imports
+)
+
+// The names of the assets that are not images. An image's name is its full reference.
+const (
+	Kubelet    = "kubelet"
+	Kubectl    = "kubectl"
+	Containerd = "containerd" // containerd, containerd-shim-runc-v2 and ctr
+	Runc       = "runc"
+	CNI        = "cni-plugins"
+	Etcd       = "etcd" // etcd and etcdutl
+	Nodeup     = "nodeup"
+	Protokube  = "protokube"
+)
+
+// Asset is one file, named by its content. Where it is fetched from is not part of its identity.
+type Asset struct {
+	Name    string `json:"name"`
+	Version string `json:"version,omitempty"`
+	Arch    string `json:"arch"` // amd64 or arm64
+	SHA256  string `json:"sha256"`
+	Size    int64  `json:"size,omitempty"` // zero if unknown
+	Format  Format `json:"format"`
+	// Dir is the directory of an Archive that holds its programs; empty for the top.
+	Dir string `json:"dir,omitempty"`
+	// URLs are mirrors, tried in order. One without a scheme is relative to the store's assets prefix.
+	URLs []string `json:"urls,omitempty"`
+}
+
+// Find returns the asset with this name and architecture.
+func Find(assets []Asset, name, arch string) (Asset, bool) {
+	for _, a := range assets {
+		if a.Name == name && a.Arch == arch {
+			return a, true
+		}
+	}
+	return Asset{}, false
+}

@@ -1,0 +1,54 @@
+// Package testenv gives tests the real programs and privileges that they need.
+// A test that cannot have them is skipped with the reason, or fails under CI=true.
+package testenv
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/keelson/keelson/internal/cache"
+)
+
+// Unavailable ends a test whose environment lacks something.
+func Unavailable(t testing.TB, reason string) {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
+		t.Fatalf("%s (a skip is a failure under CI=true)", reason)
+	}
+	t.Skip(reason)
+}
+
+// Root ends the test unless it runs as root.
+func Root(t testing.TB) {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		Unavailable(t, "needs root")
+	}
+}
+
+// Program returns the path of a program that `make programs` put in the cache,
+// such as etcd, etcdutl, kube-apiserver, kubectl or minio.
+func Program(t testing.TB, name string) string {
+	t.Helper()
+	dir, err := cache.Dir()
+	if err != nil {
+		t.Fatal(err)
+	}
+	path := filepath.Join(dir, "programs", name)
+	if _, err := os.Stat(path); err != nil {
+		Unavailable(t, "needs "+name+": run `make programs`")
+	}
+	return path
+}
+
+// Corpus returns the directory of real kOps inputs named by KEELSON_CORPUS.
+// The corpus is not part of the project, so without it the test is skipped, also under CI.
+func Corpus(t testing.TB) string {
+	t.Helper()
+	dir := os.Getenv("KEELSON_CORPUS")
+	if dir == "" {
+		t.Skip("KEELSON_CORPUS is not set")
+	}
+	return dir
+}
