@@ -1,0 +1,76 @@
+package asset
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"hash"
+	"io"
+	"os"
+	"path/filepath"
+)
+
+// partial is a download in progress, with the digest of what it holds so far.
+type partial struct {
+	file *os.File
+	hash hash.Hash
+	size int64
+}
+
+func openPartial(path string) (*partial, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR|os.O_APPEND, 0o644)
+	if err != nil {
+		return nil, err
+	}
+	p := &partial{file: file, hash: sha256.New()}
+	if p.size, err = io.Copy(p.hash, file); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return p, nil
+}
+
+func (p *partial) Write(data []byte) (int, error) {
+	n, err := p.file.Write(data)
+	p.hash.Write(data[:n])
+	p.size += int64(n)
+	return n, err
+}
+
+func (p *partial) digest() string { return hex.EncodeToString(p.hash.Sum(nil)) }
+
+func (p *partial) reset() error {
+	p.hash.Reset()
+	p.size = 0
+	return p.file.Truncate(0)
+}
+
+func (p *partial) commit(path string) error {
+	if err := p.file.Sync(); err != nil {
+		return err
+	}
+	if err := os.Chtimes(p.file.Name(), epoch, epoch); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return rename(p.file.Name(), path)
+}
+
+// close keeps what was received for the next try.
+func (p *partial) close() { _ = p.file.Close() }
+
+// rename moves a file durably.
+func rename(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(to))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
