@@ -1,0 +1,121 @@
+package spec
+
+// FileAsset is a file to put on machines.
+type FileAsset struct {
+	// Name identifies the file.
+	Name string `json:"name,omitempty"`
+	// Path is where the file goes. Default /srv/kubernetes/assets/NAME.
+	Path string `json:"path,omitempty"`
+	// Roles limits the file to machines of these roles. Default: all.
+	Roles []Role `json:"roles,omitempty"`
+	// Content is the file's content.
+	Content string `json:"content,omitempty"`
+	// IsBase64 says that content is base64, with or without padding.
+	IsBase64 bool `json:"isBase64,omitempty"`
+	// Mode is the file's mode in octal. Default 0440.
+	Mode string `json:"mode,omitempty"`
+}
+
+// Hook is a systemd unit to run on machines.
+type Hook struct {
+	// Name is the unit's name. Default kops-hook-N, and kops-hook-N-ig in a group.
+	Name string `json:"name,omitempty"`
+	// Disabled stops and disables the unit of this name.
+	Disabled bool `json:"disabled,omitempty"`
+	// Roles limits the hook to machines of these roles. Default: all.
+	Roles []Role `json:"roles,omitempty"`
+	// Requires lists the units that this one needs.
+	Requires []string `json:"requires,omitempty"`
+	// Before lists the units that wait for this one.
+	Before []string `json:"before,omitempty"`
+	// Manifest is the body of the unit's [Service] section.
+	Manifest string `json:"manifest,omitempty"`
+	// UseRawManifest says that manifest is the whole unit.
+	UseRawManifest bool `json:"useRawManifest,omitempty"`
+	// ExecContainer runs a privileged container once, with the host's network, and its root at /rootfs.
+	ExecContainer *ExecContainer `json:"execContainer,omitempty"`
+}
+
+// ExecContainer is a container that a hook runs.
+type ExecContainer struct {
+	// Image is the container's image.
+	Image string `json:"image,omitempty"`
+	// Command is the program and its arguments.
+	Command []string `json:"command,omitempty"`
+	// Environment holds the container's variables.
+	Environment map[string]string `json:"environment,omitempty"`
+}
+
+// Volume is an extra disk of a machine.
+type Volume struct {
+	// Device is the name that the disk is attached under, such as /dev/xvdd.
+	Device string `json:"device"`
+	// Size is the disk's size in GiB.
+	Size int `json:"size,omitempty"`
+	// Type is the cloud's type of disk.
+	Type string `json:"type,omitempty" cloud:"aws,gce"`
+	// IOPS is the disk's provisioned operations per second.
+	IOPS int `json:"iops,omitempty" cloud:"aws,gce"`
+	// Throughput is the disk's provisioned MiB per second.
+	Throughput int `json:"throughput,omitempty" cloud:"aws,gce"`
+	// Encrypted encrypts the disk. Default true.
+	Encrypted *bool `json:"encrypted,omitempty" cloud:"aws"`
+	// Key is the key that encrypts the disk.
+	Key string `json:"key,omitempty" cloud:"aws"`
+	// DeleteOnTermination set to false keeps the disk after its machine.
+	DeleteOnTermination *bool `json:"deleteOnTermination,omitempty" cloud:"aws,gce"`
+}
+
+// VolumeMount is a device to mount.
+type VolumeMount struct {
+	// Device is the block device.
+	Device string `json:"device"`
+	// Path is the mount point.
+	Path string `json:"path"`
+	// Filesystem is what a blank device is formatted with. Default ext4.
+	Filesystem string `json:"filesystem,omitempty" enum:"ext4,xfs"`
+	// MountOptions are options for mount.
+	MountOptions []string `json:"mountOptions,omitempty"`
+	// FormatOptions are arguments for mkfs.
+	FormatOptions []string `json:"formatOptions,omitempty"`
+}
+
+// UserData is a part of a machine's cloud-init user-data.
+type UserData struct {
+	// Name is the part's file name.
+	Name string `json:"name"`
+	// Type is the part's MIME type.
+	Type string `json:"type" enum:"text/x-shellscript,text/cloud-config,text/cloud-boothook,text/cloud-config-archive,text/x-include-url,text/x-include-once-url,text/upstart-job,text/part-handler"`
+	// Content is the part's content.
+	Content string `json:"content"`
+}
+
+// Containerd configures the container runtime.
+type Containerd struct {
+	// RegistryMirrors lists, by registry host or *, the mirrors to try first.
+	RegistryMirrors map[string][]string `json:"registryMirrors,omitempty"`
+	// ConfigAdditions sets values in config.toml by dotted path. Quote a segment that holds a dot.
+	ConfigAdditions Settings `json:"configAdditions,omitzero"`
+	// ConfigOverride replaces config.toml.
+	ConfigOverride string `json:"configOverride,omitempty"`
+	// SandboxImage is the pause image.
+	SandboxImage string `json:"sandboxImage,omitempty"`
+	// LogLevel is containerd's log level.
+	LogLevel string `json:"logLevel,omitempty" enum:"trace,debug,info,warn,error,fatal,panic"`
+	// SELinuxEnabled turns on SELinux labels for containers.
+	SELinuxEnabled *bool `json:"selinuxEnabled,omitempty"`
+}
+
+// NTP configures time sync.
+type NTP struct {
+	// Managed set to false leaves time sync to the image.
+	Managed *bool `json:"managed,omitempty"`
+}
+
+// Assets redirects downloads.
+type Assets struct {
+	// FileRepository is a URL that serves every file in place of its origin.
+	FileRepository string `json:"fileRepository,omitempty"`
+	// ContainerRegistry is a registry that serves every image in place of its origin.
+	ContainerRegistry string `json:"containerRegistry,omitempty"`
+}
