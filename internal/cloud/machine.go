@@ -1,0 +1,93 @@
+// Package cloud is what each program needs from a cloud. The clouds are its subpackages, and only
+// mains name them: infra serves keelson, control serves protokube and metadata serves nodeup.
+package cloud
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/keelson/keelson/internal/nodeconfig"
+	"github.com/keelson/keelson/internal/report"
+)
+
+// MachineState is a machine's state by the cloud's record. A terminated machine is not listed.
+type MachineState string
+
+// The states of a machine.
+const (
+	Pending     MachineState = "Pending"
+	Running     MachineState = "Running"
+	Stopped     MachineState = "Stopped"
+	Terminating MachineState = "Terminating"
+)
+
+// Machine is the cloud's record of one of the cluster's machines.
+type Machine struct {
+	ID         string          `json:"id"`
+	Node       string          `json:"node"` // the name of its Node
+	Group      string          `json:"group"`
+	Role       nodeconfig.Role `json:"role"`
+	State      MachineState    `json:"state"`
+	Address    string          `json:"address"` // internal
+	Public     string          `json:"public,omitempty"`
+	Region     string          `json:"region,omitempty"`
+	Zone       string          `json:"zone,omitempty"`
+	Type       string          `json:"type,omitempty"`
+	ProviderID string          `json:"providerID,omitempty"`
+	Launched   time.Time       `json:"launched,omitzero"`
+	// Fingerprint is that of the Group which it was launched from.
+	Fingerprint string `json:"fingerprint,omitempty"`
+}
+
+// Volume is the cloud's record of one etcd member's disk.
+type Volume struct {
+	ID     string `json:"id"`
+	Etcd   string `json:"etcd"`
+	Member string `json:"member"`
+	Zone   string `json:"zone,omitempty"`
+	// Holder is the ID of the machine that it is attached to, and HolderAddress that machine's address.
+	Holder        string `json:"holder,omitempty"`
+	HolderAddress string `json:"holderAddress,omitempty"`
+}
+
+var (
+	// ErrRefused means that the cloud answered, and a proof is not that of one of the cluster's machines.
+	ErrRefused = errors.New("proof of identity refused")
+	// ErrHeld means that another machine holds a volume.
+	ErrHeld = errors.New("held by another machine")
+)
+
+// Control is the cloud as protokube sees it. All that it lists is owned by the cluster's UID.
+type Control interface {
+	// Verify checks that a proof was made for this challenge by a live machine of the cluster.
+	Verify(ctx context.Context, proof []byte, challenge string) (Machine, error)
+	// Machines lists all of them or fails; it never returns a part.
+	Machines(ctx context.Context) ([]Machine, error)
+	Disks
+}
+
+// Disks moves etcd's volumes between machines.
+type Disks interface {
+	Volumes(ctx context.Context) ([]Volume, error)
+	// Attach attaches a volume to the calling machine. It may be repeated.
+	Attach(ctx context.Context, volumeID string) error
+	// Release detaches a volume from the calling machine. It may be repeated.
+	Release(ctx context.Context, volumeID string) error
+	// Device finds an attached volume's block device by its serial, without calling the cloud.
+	// Until the device has appeared, the error is fs.ErrNotExist.
+	Device(volumeID string) (string, error)
+}
+
+// Metadata is the cloud as one machine sees it.
+type Metadata interface {
+	// Self describes this machine. Its group and role may be empty.
+	Self(ctx context.Context) (Machine, error)
+	// Prove returns a proof of this machine's identity that is good for this challenge alone.
+	Prove(ctx context.Context, challenge string) ([]byte, error)
+	// Authorize adds the machine's credentials to a request under the store's assets prefix.
+	Authorize(req *http.Request) error
+	// Notice waits until the cloud says that the machine will go.
+	Notice(ctx context.Context) (report.Notice, error)
+}

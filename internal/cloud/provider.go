@@ -1,0 +1,150 @@
+package cloud
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"github.com/keelson/keelson/internal/engine"
+	"github.com/keelson/keelson/internal/nodeconfig"
+	"github.com/keelson/keelson/pkg/spec"
+)
+
+// Provider is a cloud as keelson sees it.
+type Provider interface {
+	// Complete fills in the cloud's defaults and checks its limits. It uses no network.
+	Complete(cluster *spec.Cluster, groups []*spec.InstanceGroup) error
+	// Connect opens one cluster's part of the cloud, and creates nothing.
+	Connect(ctx context.Context, ref Ref) (Infra, error)
+}
+
+// Ref identifies a cluster.
+type Ref struct {
+	Name string
+	UID  string
+	// StoreURL is the cluster's own part of the store: the store's URL or absolute path, a slash and the name.
+	StoreURL string
+	// Spec is completed.
+	Spec *spec.Cluster
+	// Progress takes lines for the operator.
+	Progress io.Writer
+}
+
+// Infra is one cluster's resources in a cloud.
+type Infra interface {
+	// Platform says what machines must know to run in this cloud. It changes nothing.
+	Platform(ctx context.Context) (Platform, error)
+	// Image resolves a group's image, which may be an alias.
+	Image(ctx context.Context, group *spec.InstanceGroup) (Image, error)
+	// Resources returns what is wanted. They grow groups but never remove a machine: a group's count
+	// becomes at least Min, and a count above Max is left for a roll to lower.
+	Resources(ctx context.Context, model Model) ([]engine.Resource, error)
+	// Owned lists all that is proved to be the cluster's, or fails.
+	Owned(ctx context.Context) ([]Owned, error)
+	// Outputs reads what the cloud has chosen so far. What does not exist yet is empty.
+	Outputs(ctx context.Context) (Outputs, error)
+	Fleet
+}
+
+// Platform is what a cloud contributes to user-data and node configs.
+type Platform struct {
+	// Settings, AssetsURL and StoreURL go into the boot file.
+	Settings  map[string]string
+	AssetsURL string
+	StoreURL  string
+	// Fetch is the body of a shell function that saves the URL "$1", which is under AssetsURL,
+	// as the file "$2", with sh and curl alone.
+	Fetch string
+	// BundleURL, if set, serves the cache's assets by digest: the cloud needs no upstream and no registry.
+	BundleURL string
+	// MetadataCIDRs are kept from pods.
+	MetadataCIDRs []string
+	// TimeServers are the cloud's own.
+	TimeServers []string
+}
+
+// Image is a machine image, pinned.
+type Image struct {
+	ID   string `json:"id"`
+	Arch string `json:"arch"`
+}
+
+// Model is what should exist.
+type Model struct {
+	Groups  []Group
+	Volumes []VolumeSpec
+	SSHKeys []string
+}
+
+// Group is a set of like machines that the cloud keeps at its size.
+type Group struct {
+	Name string          `json:"name"`
+	Role nodeconfig.Role `json:"role"`
+	Min  int             `json:"min"`
+	Max  int             `json:"max"`
+	// Spec is completed.
+	Spec     *spec.InstanceGroup `json:"spec"`
+	Image    Image               `json:"image"`
+	UserData []byte              `json:"userData,omitempty"`
+	// Fingerprint is a digest of the fields that only a new machine can take on.
+	// Each machine is marked with the one that it was launched from.
+	Fingerprint string `json:"fingerprint"`
+}
+
+// VolumeSpec is one etcd member's disk. It lies in the zone of the member's group.
+type VolumeSpec struct {
+	Etcd   string
+	Member spec.EtcdMember
+}
+
+// Owned is something of the cluster's that exists. If it is wanted, a resource has the same ID.
+type Owned struct {
+	ID engine.ID `json:"id"`
+	// Uses lists what cannot be removed while this exists.
+	Uses []engine.ID `json:"-"`
+	// Proof says why it is the cluster's.
+	Proof string `json:"proof"`
+	// Indirect marks what the cluster's controllers made. Only deleting the cluster removes it.
+	Indirect bool `json:"indirect,omitempty"`
+	// Keep, if set, is the reason why deleting the cluster leaves it.
+	Keep string `json:"keep,omitempty"`
+	// Remove returns once it is gone. It may be repeated.
+	Remove func(ctx context.Context) error `json:"-"`
+}
+
+// Outputs are the values that the cloud chose.
+type Outputs struct {
+	// API and Protokube are the balancer's host and port as keelson reaches them.
+	API       string `json:"api,omitempty"`
+	Protokube string `json:"protokube,omitempty"`
+	// Internal is the balancer's address or name as machines reach it.
+	Internal string `json:"internal,omitempty"`
+	// Volumes are etcd's. Only their IDs, etcd clusters and members are set.
+	Volumes []Volume `json:"volumes,omitempty"`
+}
+
+// Fleet is the cluster's machines, for rolls and diagnosis.
+type Fleet interface {
+	Groups(ctx context.Context) ([]GroupStatus, error)
+	// Surge sets how many machines a group should have, beyond its maximum if need be.
+	// It removes none, so the count is never below the number of live machines. It may be repeated.
+	Surge(ctx context.Context, group string, count int) error
+	// Remove terminates a machine. With shrink its group's count goes down by one; without,
+	// the group replaces it. For a machine that is gone or going it does nothing.
+	Remove(ctx context.Context, machine Machine, shrink bool) error
+	// Console returns the end of a machine's console output.
+	Console(ctx context.Context, machine Machine) ([]byte, error)
+}
+
+// GroupStatus is a group as it is now.
+type GroupStatus struct {
+	Name     string          `json:"name"`
+	Role     nodeconfig.Role `json:"role"`
+	Min      int             `json:"min"`
+	Max      int             `json:"max"`
+	Desired  int             `json:"desired"`
+	Machines []Machine       `json:"machines"`
+	// LaunchError holds the cloud's words while it fails to launch a machine.
+	LaunchError      string    `json:"launchError,omitempty"`
+	LaunchErrorSince time.Time `json:"launchErrorSince,omitzero"`
+}

@@ -1,0 +1,62 @@
+package nodeconfig
+
+import "io/fs"
+
+// Host holds the settings of the operating system, merged from the cluster and the group and filtered by role.
+type Host struct {
+	Files    []File            `json:"files,omitempty"`
+	Hooks    []Hook            `json:"hooks,omitempty"`
+	Sysctls  map[string]string `json:"sysctls,omitempty"`
+	Modules  []string          `json:"modules,omitempty"`
+	Packages []string          `json:"packages,omitempty"`
+	Mounts   []Mount           `json:"mounts,omitempty"`
+	Proxy    *Proxy            `json:"proxy,omitempty"`
+	// TimeSync is nil if the clock is left to the image.
+	TimeSync *TimeSync `json:"timeSync,omitempty"`
+}
+
+// File is a file asset. Its content may be secret: never show it in a plan, a log or a dump.
+type File struct {
+	Path    string      `json:"path"`
+	Mode    fs.FileMode `json:"mode"`
+	Content []byte      `json:"content"`
+}
+
+// Hook is a systemd unit of the user's.
+type Hook struct {
+	Unit     string   `json:"unit"` // with its suffix
+	Disabled bool     `json:"disabled,omitempty"`
+	Requires []string `json:"requires,omitempty"`
+	Before   []string `json:"before,omitempty"`
+	// Manifest is the body of the Service section, or the whole unit if Raw is set.
+	Manifest  string     `json:"manifest,omitempty"`
+	Raw       bool       `json:"raw,omitempty"`
+	Container *Container `json:"container,omitempty"`
+}
+
+// Container is a hook that runs once, privileged, with the host's network and the host's root at /rootfs.
+type Container struct {
+	Image   string            `json:"image"`
+	Command []string          `json:"command,omitempty"`
+	Env     map[string]string `json:"env,omitempty"`
+}
+
+// Mount is a device that is formatted if blank, and mounted.
+type Mount struct {
+	Device        string   `json:"device"`
+	Path          string   `json:"path"`
+	Filesystem    string   `json:"filesystem"`
+	MountOptions  []string `json:"mountOptions,omitempty"`
+	FormatOptions []string `json:"formatOptions,omitempty"`
+}
+
+// Proxy is the way out for HTTP and HTTPS. Its URL may hold a password.
+type Proxy struct {
+	URL     string   `json:"url"`
+	NoProxy []string `json:"noProxy,omitempty"`
+}
+
+// TimeSync keeps the clock in step with these servers, or with the distribution's if there are none.
+type TimeSync struct {
+	Servers []string `json:"servers,omitempty"`
+}

@@ -1,0 +1,64 @@
+package report
+
+import "errors"
+
+// Cause is the stable name of a kind of fault. Programs may match on it.
+type Cause string
+
+// The causes, roughly in the order in which a machine can meet them.
+const (
+	LaunchRefused        Cause = "LaunchRefused"
+	UserDataFailed       Cause = "UserDataFailed"
+	ProtokubeUnreachable Cause = "ProtokubeUnreachable"
+	JoinRefused          Cause = "JoinRefused"
+	ClockSkew            Cause = "ClockSkew"
+	AssetMissing         Cause = "AssetMissing"
+	AssetDigestMismatch  Cause = "AssetDigestMismatch"
+	DiskFull             Cause = "DiskFull"
+	HostSettingFailed    Cause = "HostSettingFailed"
+	HookFailed           Cause = "HookFailed"
+	ContainerdFailed     Cause = "ContainerdFailed"
+	KubeletFailed        Cause = "KubeletFailed"
+	ProtokubeFailed      Cause = "ProtokubeFailed"
+	StoreUnreadable      Cause = "StoreUnreadable"
+	CloudUnreachable     Cause = "CloudUnreachable"
+	VolumeNotAttached    Cause = "VolumeNotAttached"
+	VolumeUnusable       Cause = "VolumeUnusable"
+	EtcdNotFormed        Cause = "EtcdNotFormed"
+	EtcdNoQuorum         Cause = "EtcdNoQuorum"
+	EtcdMemberDown       Cause = "EtcdMemberDown"
+	EtcdAlarm            Cause = "EtcdAlarm"
+	BackupStale          Cause = "BackupStale"
+	APIServerFailed      Cause = "APIServerFailed"
+	ComponentFailed      Cause = "ComponentFailed" // the controller manager or the scheduler
+	NoCNI                Cause = "NoCNI"
+	ImagePullFailed      Cause = "ImagePullFailed"
+	AddonUnhealthy       Cause = "AddonUnhealthy"
+	CertificateExpired   Cause = "CertificateExpired"
+	DriftConflict        Cause = "DriftConflict"
+	AgentFailed          Cause = "AgentFailed"
+	AgentSilent          Cause = "AgentSilent"
+)
+
+type causedError struct {
+	error
+	cause Cause
+}
+
+func (e causedError) Unwrap() error { return e.error }
+
+// Because marks an error with its cause. A cause that it already has is more exact, and stays.
+func Because(cause Cause, err error) error {
+	if err == nil || errors.As(err, new(causedError)) {
+		return err
+	}
+	return causedError{err, cause}
+}
+
+// CauseOf returns the cause that err was marked with, or else fallback.
+func CauseOf(err error, fallback Cause) Cause {
+	if e, ok := errors.AsType[causedError](err); ok {
+		return e.cause
+	}
+	return fallback
+}

@@ -1,0 +1,102 @@
+// Package report holds what nodeup and protokube say about themselves. It is data only, and holds no secret.
+package report
+
+import "time"
+
+// Version is the format of a Machine and a Keeper.
+const Version = 1
+
+// Phase is where a machine stands.
+type Phase string
+
+// The phases of a machine.
+const (
+	Joining     Phase = "Joining"
+	Applying    Phase = "Applying"
+	Verifying   Phase = "Verifying" // applied, and provisional until its checks pass
+	Ready       Phase = "Ready"
+	Degraded    Phase = "Degraded"
+	RollingBack Phase = "RollingBack"
+	Paused      Phase = "Paused"
+)
+
+// Machine is nodeup's report.
+type Machine struct {
+	Version int       `json:"version"`
+	Time    time.Time `json:"time"` // by the machine's clock
+	Agent   string    `json:"agent"`
+	Phase   Phase     `json:"phase"`
+
+	// Target is the revision that the machine was told to run, and Attempt the roll that told it.
+	Target  int    `json:"target"`
+	Attempt string `json:"attempt,omitempty"`
+	// Applied is the revision in force, and LastGood the latest one on which every check passed.
+	Applied  int `json:"applied"`
+	LastGood int `json:"lastGood"`
+	// Prefetched is the revision whose assets are on disk and ready.
+	Prefetched int `json:"prefetched,omitempty"`
+	// Failed is set while the machine refuses a target that it tried.
+	Failed *Failure `json:"failed,omitempty"`
+	// Trust is the digest of the trust that every consumer on the machine has loaded.
+	Trust string `json:"trust,omitempty"`
+
+	Problems     []Problem     `json:"problems,omitempty"`
+	Repairs      []Repair      `json:"repairs,omitempty"` // the most recent
+	Timeline     []Mark        `json:"timeline,omitempty"`
+	Certificates []Certificate `json:"certificates,omitempty"`
+	Pause        *Pause        `json:"pause,omitempty"`
+	Notice       *Notice       `json:"notice,omitempty"`
+}
+
+// Failure is a target that made the machine unhealthy.
+type Failure struct {
+	Revision int     `json:"revision"`
+	Attempt  string  `json:"attempt,omitempty"`
+	Problem  Problem `json:"problem"`
+	// Kept says why the machine did not return to its last good revision, if it did not.
+	Kept string `json:"kept,omitempty"`
+}
+
+// Problem is a fault that is present now.
+type Problem struct {
+	Cause    Cause  `json:"cause"`
+	Resource string `json:"resource,omitempty"`
+	// Message is the failing part's own error.
+	Message string    `json:"message"`
+	Since   time.Time `json:"since"`
+}
+
+// Repair is drift that was put back.
+type Repair struct {
+	Time     time.Time `json:"time"`
+	Resource string    `json:"resource"`
+	Diff     string    `json:"diff"`
+}
+
+// Mark is one step of a boot.
+type Mark struct {
+	Name  string    `json:"name"`
+	Start time.Time `json:"start"`
+	End   time.Time `json:"end"`
+}
+
+// Certificate is one that is in use.
+type Certificate struct {
+	Name      string    `json:"name"`
+	Subject   string    `json:"subject"`
+	Issuer    string    `json:"issuer"`
+	NotBefore time.Time `json:"notBefore"`
+	NotAfter  time.Time `json:"notAfter"`
+}
+
+// Pause says that someone has stopped repairs. A zero Until means until resumed.
+type Pause struct {
+	Since time.Time `json:"since"`
+	Until time.Time `json:"until,omitzero"`
+}
+
+// Notice is the cloud's warning that the machine will go.
+type Notice struct {
+	Kind     string    `json:"kind"`
+	Deadline time.Time `json:"deadline,omitzero"`
+}
