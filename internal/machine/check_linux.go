@@ -1,0 +1,66 @@
+package machine
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// Check reports everything that this host lacks to run machines, and how to get it.
+func Check() error {
+	var name unix.Utsname
+	if err := unix.Uname(&name); err != nil {
+		return err
+	}
+	return host{
+		root:         os.Geteuid() == 0,
+		release:      unix.ByteSliceToString(name.Release[:]),
+		capabilities: grantable(),
+		hasProgram:   func(name string) bool { _, err := exec.LookPath(name); return err == nil },
+		hasFile:      func(path string) bool { _, err := os.Stat(path); return err == nil },
+	}.check()
+}
+
+// host is what Check looks at.
+type host struct {
+	root                bool
+	release             string
+	capabilities        []string
+	hasProgram, hasFile func(string) bool
+}
+
+func (h host) check() error {
+	if !h.root {
+		return errors.New("local machines need root: run the command again under sudo")
+	}
+	var problems []error
+	for _, capability := range []string{"CAP_SYS_ADMIN", "CAP_NET_ADMIN", "CAP_MKNOD"} {
+		if !slices.Contains(h.capabilities, capability) {
+			problems = append(problems, fmt.Errorf("local machines need %s: inside a container, it must be a privileged one", capability))
+		}
+	}
+	var major, minor int
+	if _, err := fmt.Sscanf(h.release, "%d.%d", &major, &minor); err == nil && (major < 5 || major == 5 && minor < 10) {
+		problems = append(problems, fmt.Errorf("local machines need Linux 5.10 or later, and this is %s", h.release))
+	}
+	if !h.hasProgram("runc") {
+		problems = append(problems, errors.New("local machines need the program runc: install it with `apt-get install runc`"))
+	}
+	// Features that the kernel loads on first use, such as overlays and veth links, are not
+	// listed: their absence shows, by name, when a machine starts.
+	for _, feature := range []struct{ path, name, remedy string }{
+		{"/proc/self/ns/net", "network namespaces", "use a kernel with CONFIG_NET_NS"},
+		{"/proc/self/ns/cgroup", "cgroups", "use a kernel with CONFIG_CGROUPS"},
+		{"/dev/loop-control", "loop devices", "run `modprobe loop`"},
+		{"/proc/sys/net/bridge", "bridge filtering", "run `modprobe br_netfilter`"},
+	} {
+		if !h.hasFile(feature.path) {
+			problems = append(problems, fmt.Errorf("local machines need the kernel's %s (%s is missing): %s", feature.name, feature.path, feature.remedy))
+		}
+	}
+	return errors.Join(problems...)
+}

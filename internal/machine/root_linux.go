@@ -1,0 +1,89 @@
+package machine
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// modprobe stands in for the real one, since modules are the host's affair.
+const modprobe = `#!/bin/sh
+# This machine shares its host's kernel, so a module is only recorded as loaded.
+for module; do
+  case $module in -* | *=*) ;; *) mkdir -p "/sys/module/$(echo "$module" | tr - _)" ;; esac
+done
+`
+
+// noteReboot tells the host a reboot from a power-off: init just exits in both cases.
+const noteReboot = `#!/bin/sh
+[ "$1" != reboot ] || : >/dev/.host/reboot
+`
+
+// prepareRoot writes the machine's own files into the upper layer of its root disk.
+func (m *Machine) prepareRoot() error {
+	hosts := fmt.Sprintf("127.0.0.1 localhost\n::1 localhost\n%s %s\n", m.Address, m.Name)
+	for _, name := range slices.Sorted(maps.Keys(m.Hosts)) {
+		hosts += fmt.Sprintf("%s %s\n", m.Hosts[name], name)
+	}
+	const seed = "var/lib/cloud/seed/nocloud/"
+	files := []struct {
+		path, content string
+		mode          os.FileMode
+	}{
+		{"etc/hostname", m.Name + "\n", 0o644},
+		{"etc/hosts", hosts, 0o644},
+		{"etc/machine-id", randomHex(16) + "\n", 0o444},
+		{"etc/resolv.conf", fmt.Sprintf("nameserver %s\n", m.network.Gateway), 0o644},
+		{seed + "meta-data", fmt.Sprintf("instance-id: %q\nlocal-hostname: %[1]q\n", m.Name), 0o600},
+		{seed + "user-data", string(m.UserData), 0o600},
+		{"usr/sbin/modprobe", modprobe, 0o755},
+		{"usr/lib/systemd/system-shutdown/note-reboot", noteReboot, 0o755},
+	}
+	if err := os.MkdirAll(m.dir, 0o700); err != nil {
+		return err
+	}
+	for _, file := range files {
+		path := m.path("upper", file.path)
+		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+			return err
+		}
+		if err := os.WriteFile(path, []byte(file.content), file.mode); err != nil {
+			return err
+		}
+	}
+	for _, dir := range []string{"root", "containerd", "disks"} {
+		if err := os.MkdirAll(m.path(dir), 0o755); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// mountRoot lays the machine's own layer over the image. The mount is volatile because
+// unmounting any other kind syncs the host's whole file system; what a killed machine wrote is
+// still in the host's page cache. A volatile mount leaves its work directory unusable.
+func (m *Machine) mountRoot() error {
+	if err := os.RemoveAll(m.path("work")); err != nil {
+		return err
+	}
+	if err := os.Mkdir(m.path("work"), 0o700); err != nil {
+		return err
+	}
+	options := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s,volatile", m.Image, m.path("upper"), m.path("work"))
+	if err := unix.Mount("overlay", m.path("root"), "overlay", 0, options); err != nil {
+		return fmt.Errorf("mount an overlay of %s in %s (which cannot itself be on an overlay or NFS): %w", m.Image, m.dir, err)
+	}
+	return nil
+}
+
+func randomHex(bytes int) string {
+	b := make([]byte, bytes)
+	_, _ = rand.Read(b) // It never fails.
+	return hex.EncodeToString(b)
+}
