@@ -1,0 +1,206 @@
+package images
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/keelson/keelson/images/internal/assemble"
+	"github.com/keelson/keelson/images/internal/oci"
+	"github.com/keelson/keelson/images/internal/pin"
+	"github.com/keelson/keelson/images/internal/upstream"
+	"github.com/keelson/keelson/internal/asset"
+	"github.com/keelson/keelson/internal/build"
+)
+
+// Bundle is everything that a cluster's machines download, apart from Keelson's own programs.
+type Bundle struct {
+	Source Source
+	// KubernetesVersion has no leading "v", and is never a URL.
+	KubernetesVersion string
+	// Assets of a local cluster are files in cache.Blobs, have no URLs, and include every image.
+	// Those of a real cloud have URLs, and include no image: its machines pull them.
+	Assets []asset.Asset
+	Images Images
+}
+
+// Images are the references by which machines know the bundle's container images.
+type Images struct {
+	APIServer, ControllerManager, Scheduler, Proxy, CoreDNS, Pause string
+	// Busybox is a workload to try. Only a local cluster has it.
+	Busybox string
+}
+
+var (
+	programNames = []string{asset.Kubelet, asset.Kubectl, asset.Containerd, asset.Runc, asset.CNI, asset.Etcd}
+	imageNames   = []string{pin.APIServer, pin.ControllerManager, pin.Scheduler, pin.Proxy, pin.CoreDNS, pin.Pause}
+)
+
+// Resolve returns a bundle. For a local cluster it builds or downloads what the cache lacks;
+// for a real cloud it downloads only checksums. With a full cache it needs no network.
+func Resolve(ctx context.Context, o Options) (*Bundle, error) {
+	r, err := newRequest(o)
+	if err != nil {
+		return nil, err
+	}
+	bundle := &Bundle{Source: r.Source, KubernetesVersion: r.versions.Kubernetes, Images: Images{
+		APIServer: r.ref(pin.APIServer), ControllerManager: r.ref(pin.ControllerManager), Scheduler: r.ref(pin.Scheduler),
+		Proxy: r.ref(pin.Proxy), CoreDNS: r.ref(pin.CoreDNS), Pause: r.ref(pin.Pause),
+	}}
+	jobs := r.programJobs(programNames)
+	if r.Local {
+		bundle.Images.Busybox = r.versions.Image(pin.Busybox)
+		for _, name := range append([]string{pin.Busybox}, imageNames...) {
+			jobs = append(jobs, func(ctx context.Context) (asset.Asset, error) { return r.image(ctx, name) })
+		}
+	}
+	if bundle.Assets, err = r.gather(ctx, jobs); err != nil {
+		return nil, err
+	}
+	return bundle, nil
+}
+
+// Programs puts in the cache the bundle's programs, and those that its Kubernetes images hold, to run on this host.
+// Unlike a whole local bundle, they never need root.
+func Programs(ctx context.Context, o Options) ([]asset.Asset, error) {
+	o.Local = true
+	r, err := newRequest(o)
+	if err != nil {
+		return nil, err
+	}
+	return r.gather(ctx, r.programJobs(append([]string{pin.APIServer, pin.ControllerManager, pin.Scheduler, pin.Proxy}, programNames...)))
+}
+
+// InRegistry returns an image's reference in the spec's assets.containerRegistry, or ref itself if that is empty.
+// As in kOps, the rest of the path is flattened, since many registries do not nest repositories.
+func InRegistry(registry, ref string) string {
+	prefix := strings.TrimSuffix(registry, "/") + "/"
+	if registry == "" || strings.HasPrefix(ref, prefix) {
+		return ref
+	}
+	return prefix + strings.ReplaceAll(strings.TrimPrefix(ref, pin.Registry), "/", "-")
+}
+
+func (r *request) ref(name string) string {
+	return InRegistry(r.ContainerRegistry, r.versions.Image(name))
+}
+
+type job func(context.Context) (asset.Asset, error)
+
+func (r *request) programJobs(names []string) []job {
+	var jobs []job
+	for _, arch := range r.Arches {
+		for _, name := range names {
+			jobs = append(jobs, func(ctx context.Context) (asset.Asset, error) { return r.program(ctx, name, arch) })
+		}
+	}
+	return jobs
+}
+
+func (r *request) gather(ctx context.Context, jobs []job) ([]asset.Asset, error) {
+	assets := make([]asset.Asset, len(jobs))
+	group, ctx := errgroup.WithContext(ctx)
+	for i, job := range jobs {
+		group.Go(func() (err error) {
+			assets[i], err = job(ctx)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		if errors.Is(err, asset.ErrMissing) && r.FileRepository != "" {
+			err = fmt.Errorf("%w (`keelson get assets --copy` fills assets.fileRepository)", err)
+		}
+		return nil, err
+	}
+	return assets, nil
+}
+
+// origin returns a file as its project, or the mirror that stands in for it, publishes it.
+func (r *request) origin(name, arch string) (published, mirrored upstream.File) {
+	published = upstream.Locate(name, arch, r.versions, r.releaseURL)
+	if r.releaseURL != "" && strings.HasPrefix(published.URL, r.releaseURL) {
+		return published, published
+	}
+	return published, published.At(r.FileMirror)
+}
+
+func (r *request) program(ctx context.Context, name, arch string) (asset.Asset, error) {
+	if r.Source == Conda {
+		return assemble.Program(ctx, r.cache, name, r.versions)
+	}
+	published, file := r.origin(name, arch)
+	if r.FileRepository != "" {
+		file = published.At(r.FileRepository)
+	}
+	remote := file.Asset
+	remote.URLs = []string{file.URL}
+	var err error
+	if remote.SHA256, err = r.digest(ctx, file); err != nil || !r.Local {
+		return remote, err
+	}
+	return r.cache.Blob(ctx, file.Asset, remote.SHA256, func(w io.Writer, _ string) error {
+		path, err := (&asset.Fetcher{Dir: r.Cache}).Fetch(ctx, remote)
+		if err != nil {
+			return err
+		}
+		return build.CopyFile(w, path)
+	})
+}
+
+// digest remembers a release's checksums, so that later plans need no network and a file swapped upstream is refused.
+// A release URL may name a build that is replaced, so its checksums are read each time.
+func (r *request) digest(ctx context.Context, file upstream.File) (string, error) {
+	if r.releaseURL != "" && strings.HasPrefix(file.URL, r.releaseURL) {
+		_, digest, err := file.Checksums(ctx)
+		return digest, err
+	}
+	quiet := &build.Cache{Root: r.Cache}
+	dir, err := quiet.Dir(ctx, file.Asset.Name+" "+file.Asset.Version, file.URL, func(dir string) error {
+		_, digest, err := file.Checksums(ctx)
+		if err != nil {
+			return err
+		}
+		return cmp.Or(os.Mkdir(dir, 0o755), os.WriteFile(filepath.Join(dir, "sha256"), []byte(digest), 0o644))
+	})
+	if err != nil {
+		return "", err
+	}
+	text, err := os.ReadFile(filepath.Join(dir, "sha256"))
+	if err != nil {
+		return "", err
+	}
+	digest, err := file.Digest(string(text))
+	if err != nil {
+		return "", fmt.Errorf("read %s (remove it to download the checksum again): %w", dir, err)
+	}
+	return digest, nil
+}
+
+func (r *request) image(ctx context.Context, name string) (asset.Asset, error) {
+	ref := r.ref(name)
+	source := ref
+	if name == pin.Busybox {
+		ref = r.versions.Image(name) // Users' pods ask for it by its usual name.
+	}
+	if r.Source == Conda {
+		a, err := assemble.Image(ctx, r.cache, name, ref, r.versions)
+		return a, withMissingPackages(err)
+	}
+	if r.ContainerRegistry == "" {
+		var err error
+		if source, err = oci.AtMirror(r.RegistryMirror, source); err != nil {
+			return asset.Asset{}, err
+		}
+	}
+	a := asset.Asset{Name: ref, Arch: r.Arches[0], Format: asset.Image}
+	return r.cache.Blob(ctx, a, fmt.Sprint(a, source), func(w io.Writer, scratch string) error {
+		return oci.Pull(ctx, w, scratch, source, ref, a.Arch)
+	})
+}

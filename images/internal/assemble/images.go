@@ -1,0 +1,121 @@
+package assemble
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"path"
+	"path/filepath"
+	"runtime"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/keelson/keelson/images/internal/debian"
+	"github.com/keelson/keelson/images/internal/oci"
+	"github.com/keelson/keelson/images/internal/pin"
+	"github.com/keelson/keelson/internal/asset"
+	"github.com/keelson/keelson/internal/build"
+)
+
+// netBindService is a file capability, version 2, with CAP_NET_BIND_SERVICE permitted and effective.
+const netBindService = "\x01\x00\x00\x02" + "\x00\x04\x00\x00" + "\x00\x00\x00\x00" + "\x00\x00\x00\x00" + "\x00\x00\x00\x00"
+
+// skeleton is the first layer of every image.
+var skeleton = []oci.File{
+	{Name: "etc/"},
+	{Name: "etc/group", Mode: 0o644, Text: "root:x:0:\nnonroot:x:65532:\nnobody:x:65534:\n"},
+	{Name: "etc/passwd", Mode: 0o644, Text: "root:x:0:0::/root:/bin/sh\nnonroot:x:65532:65532::/:/bin/false\nnobody:x:65534:65534::/:/bin/false\n"},
+	{Name: "root/", Mode: 0o700},
+	{Name: "run/"},
+	{Name: "tmp/", Mode: 0o1777},
+	{Name: "var/"},
+	{Name: "var/run", Link: "../run"},
+	{Name: "var/www/"},
+}
+
+// image describes a stand-in for an upstream image, with the same paths, user and entry point.
+type image struct {
+	Config  v1.Config
+	Debian  []string // taken from the base system
+	From    source
+	Program oci.File // its From is a path within the source
+	Applets bool     // busybox's links in /bin
+}
+
+const certificates = "/etc/ssl/certs/ca-certificates.crt"
+
+func describe(name string, v pin.Versions) image {
+	switch name {
+	case pin.Pause:
+		return image{
+			Config: v1.Config{Entrypoint: []string{"/pause"}, User: "65535:65535"},
+			From:   pause, Program: oci.File{Name: "pause", From: "pause"},
+		}
+	case pin.CoreDNS:
+		return image{
+			Config: v1.Config{Entrypoint: []string{"/coredns"}, User: "65532:65532"},
+			Debian: []string{certificates},
+			From:   coreDNS(v.CoreDNS), Program: oci.File{Name: "coredns", From: "coredns", Capability: netBindService},
+		}
+	case pin.Busybox:
+		return image{Config: v1.Config{Cmd: []string{"sh"}}, Debian: []string{"/bin/busybox"}, Applets: true}
+	}
+	// conda-forge's builds ask for the dynamic loader although they load no library; it comes with any program.
+	needs := []string{certificates, "/usr/bin/true"}
+	if name == pin.Proxy {
+		triplet := map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[runtime.GOARCH] + "-linux-gnu"
+		needs = append(needs, "/bin/sh", "/etc/protocols", "/usr/lib/"+triplet+"/xtables", "/usr/sbin/conntrack", "/usr/sbin/nft")
+		for _, tool := range []string{"/usr/sbin/iptables", "/usr/sbin/ip6tables"} {
+			needs = append(needs, tool, tool+"-restore", tool+"-save")
+		}
+	}
+	return image{Debian: needs, From: kubernetes(v.Kubernetes), Program: oci.File{Name: path.Join("usr/local/bin", name), From: "bin/" + name}}
+}
+
+// Image returns an archive of the image that pin calls name, tagged as ref.
+func Image(ctx context.Context, c *build.Cache, name, ref string, v pin.Versions) (asset.Asset, error) {
+	img := describe(name, v)
+	img.Config.Env = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+	recipe, err := json.Marshal(img)
+	if err != nil {
+		return asset.Asset{}, err
+	}
+	a := asset.Asset{Name: ref, Arch: runtime.GOARCH, Format: asset.Image}
+	return c.Blob(ctx, a, fmt.Sprint(a, string(recipe), skeleton, debian.Recipe()), func(w io.Writer, scratch string) error {
+		layers, err := img.layers(ctx, c)
+		if err != nil {
+			return err
+		}
+		return oci.Write(w, scratch, ref, v1.ConfigFile{OS: "linux", Architecture: a.Arch, Config: img.Config}, layers...)
+	})
+}
+
+func (img image) layers(ctx context.Context, c *build.Cache) ([]oci.Layer, error) {
+	layers := []oci.Layer{oci.Tar(skeleton...)}
+	if len(img.Debian) > 0 {
+		layers = append(layers, func(w io.Writer) error { return debian.Layer(ctx, c, w, img.Debian) })
+	}
+	if img.From != nil {
+		dir, err := img.From.Build(ctx, c)
+		if err != nil {
+			return nil, err
+		}
+		img.Program.From = filepath.Join(dir, img.Program.From)
+		layers = append(layers, oci.Tar(img.Program))
+	}
+	if img.Applets {
+		names, err := debian.Applets(ctx, c)
+		if err != nil {
+			return nil, err
+		}
+		var links []oci.File
+		for _, name := range names {
+			if name != "busybox" {
+				links = append(links, oci.File{Name: "bin/" + name, Link: "busybox"})
+			}
+		}
+		layers = append(layers, oci.Tar(links...))
+	}
+	return layers, nil
+}

@@ -1,0 +1,51 @@
+// Package pin holds the versions that a bundle has unless a spec asks for others, and the names of its images.
+package pin
+
+import "strings"
+
+// Versions are those of a bundle's parts, without a leading "v".
+type Versions struct {
+	Kubernetes, Containerd, Runc, CNI, Etcd, CoreDNS string
+}
+
+// Upstream returns the default versions of upstream releases.
+func Upstream() Versions {
+	return Versions{Containerd: "2.4.2", Runc: "1.4.1", CNI: "1.9.1", Etcd: "3.6.17", CoreDNS: "1.14.2"}
+}
+
+// Conda returns the default versions of what is assembled from conda-forge and Go modules.
+func Conda() Versions {
+	v := Upstream()
+	v.CNI, v.CoreDNS = "1.3.0", "1.14.7"
+	return v
+}
+
+// Libseccomp is the version that conda-forge's runc is linked with.
+const Libseccomp = "2.6.0"
+
+// The images of a bundle.
+const (
+	APIServer         = "kube-apiserver"
+	ControllerManager = "kube-controller-manager"
+	Scheduler         = "kube-scheduler"
+	Proxy             = "kube-proxy"
+	CoreDNS           = "coredns"
+	Pause             = "pause"
+	Busybox           = "busybox"
+)
+
+// Registry is the prefix of Kubernetes' own images.
+const Registry = "registry.k8s.io/"
+
+// Image returns the upstream reference of an image.
+func (v Versions) Image(name string) string {
+	switch name {
+	case CoreDNS:
+		return Registry + "coredns/coredns:v" + v.CoreDNS
+	case Pause:
+		return Registry + "pause:3.10.1"
+	case Busybox:
+		return "docker.io/library/busybox:1"
+	}
+	return Registry + name + ":v" + strings.ReplaceAll(v.Kubernetes, "+", "_") // A tag cannot hold a plus.
+}

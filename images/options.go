@@ -1,0 +1,185 @@
+// Package images provides what a cluster's machines run: the bundle of programs and container images,
+// each named by its SHA-256, and the root file system of local machines.
+// Whatever has to be built or downloaded is kept in the cache.
+package images
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"os/exec"
+	"path"
+	"regexp"
+	"runtime"
+	"strings"
+
+	"github.com/keelson/keelson/images/internal/pin"
+	"github.com/keelson/keelson/internal/build"
+	"github.com/keelson/keelson/internal/cache"
+)
+
+// The versions of Kubernetes that local clusters are tested with. Any other that the source has may be asked for.
+const (
+	DefaultKubernetesVersion  = "1.34.3"
+	PreviousKubernetesVersion = "1.33.4"
+)
+
+// Source says where a bundle's programs come from.
+type Source string
+
+// The sources of a bundle.
+const (
+	Upstream Source = "upstream" // each project's own releases
+	Conda    Source = "conda"    // conda-forge and Go modules; for local clusters only
+)
+
+// Describe names the source for a person.
+func (s Source) Describe() string {
+	if s == Conda {
+		return "conda-forge and Go modules"
+	}
+	return "upstream releases"
+}
+
+// Options select a bundle. The zero value is the default one for a real cloud.
+type Options struct {
+	// Local asks for every asset, images too, as a file in the cache, for this host's architecture.
+	Local bool
+	// Source applies to local clusters. It defaults to KEELSON_ASSET_SOURCE; else to Conda if micromamba is on
+	// the PATH and nothing here names a place to download from; else to Upstream.
+	Source Source
+	// Arches are those of a real cloud's machines; both amd64 and arm64 by default.
+	Arches []string
+
+	// KubernetesVersion is a version, or the URL of a release whose last element is one.
+	KubernetesVersion                           string
+	ContainerdVersion, RuncVersion, EtcdVersion string
+
+	// FileRepository and ContainerRegistry are those of the spec's assets: everything is taken from them.
+	FileRepository, ContainerRegistry string
+	// FileMirror and RegistryMirror stand in for the upstream hosts, and keep upstream's paths.
+	// They default to KEELSON_FILE_MIRROR and KEELSON_REGISTRY_MIRROR.
+	FileMirror, RegistryMirror string
+
+	// Cache defaults to KEELSON_CACHE, else to the user's cache directory.
+	Cache string
+	// Progress is told about anything that has to be built or downloaded. It may be nil.
+	Progress io.Writer
+}
+
+// request is Options, checked and with defaults.
+type request struct {
+	Options
+	versions   pin.Versions
+	releaseURL string
+	cache      *build.Cache
+}
+
+func newRequest(o Options) (*request, error) {
+	r := &request{Options: o}
+	r.FileMirror = cmp.Or(o.FileMirror, os.Getenv("KEELSON_FILE_MIRROR"))
+	r.RegistryMirror = cmp.Or(o.RegistryMirror, os.Getenv("KEELSON_REGISTRY_MIRROR"))
+	for _, complete := range []func() error{r.checkURLs, r.chooseSource, r.chooseVersions, r.chooseArches, r.openCache} {
+		if err := complete(); err != nil {
+			return nil, err
+		}
+	}
+	return r, nil
+}
+
+func (r *request) checkURLs() error {
+	if strings.Contains(r.KubernetesVersion, "://") {
+		r.releaseURL = strings.TrimSuffix(r.KubernetesVersion, "/")
+		r.KubernetesVersion = path.Base(r.releaseURL)
+	}
+	for what, text := range map[string]string{"the release URL": r.releaseURL, "assets.fileRepository": r.FileRepository, "KEELSON_FILE_MIRROR": r.FileMirror} {
+		u, err := url.Parse(text)
+		if text != "" && (err != nil || u.Host == "" || u.RawQuery != "" || (u.Scheme != "http" && u.Scheme != "https")) {
+			return fmt.Errorf("%s must be an http:// or https:// URL without a query", what)
+		}
+	}
+	if strings.Contains(r.ContainerRegistry, "://") {
+		return fmt.Errorf("assets.containerRegistry must be a host and an optional path, without a scheme: %q", r.ContainerRegistry)
+	}
+	return nil
+}
+
+func (r *request) chooseSource() error {
+	if !r.Local {
+		if r.Source == Conda {
+			return fmt.Errorf("the %s source is for local clusters only", Conda)
+		}
+		r.Source = Upstream
+		return nil
+	}
+	redirected := r.releaseURL != "" || r.FileRepository != ""
+	switch r.Source = cmp.Or(r.Source, Source(os.Getenv("KEELSON_ASSET_SOURCE"))); r.Source {
+	case "":
+		r.Source = Upstream
+		if _, err := exec.LookPath("micromamba"); err == nil && !redirected && r.FileMirror == "" {
+			r.Source = Conda
+		}
+	case Conda:
+		if redirected {
+			return fmt.Errorf("the %s source cannot use a release URL or assets.fileRepository: set KEELSON_ASSET_SOURCE=%s", Conda, Upstream)
+		}
+	case Upstream:
+	default:
+		return fmt.Errorf("unknown asset source %q: KEELSON_ASSET_SOURCE is %s or %s", r.Source, Upstream, Conda)
+	}
+	return nil
+}
+
+var versionPattern = regexp.MustCompile(`^\d+\.\d+\.\d+(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$`)
+
+func (r *request) chooseVersions() error {
+	r.versions = pin.Upstream()
+	if r.Source == Conda {
+		r.versions = pin.Conda()
+	}
+	r.versions.Kubernetes = DefaultKubernetesVersion
+	for _, part := range []struct {
+		name, asked string
+		version     *string
+	}{
+		{"Kubernetes", r.KubernetesVersion, &r.versions.Kubernetes},
+		{"containerd", r.ContainerdVersion, &r.versions.Containerd},
+		{"runc", r.RuncVersion, &r.versions.Runc},
+		{"etcd", r.EtcdVersion, &r.versions.Etcd},
+	} {
+		version := strings.TrimPrefix(cmp.Or(part.asked, *part.version), "v")
+		if !versionPattern.MatchString(version) {
+			return fmt.Errorf("%s version %q is not a full version such as %s", part.name, part.asked, *part.version)
+		}
+		*part.version = version
+	}
+	if r.Source == Conda && !strings.HasPrefix(r.versions.Containerd, "2.") {
+		return fmt.Errorf("the %s source builds only containerd 2.x, not %s: set KEELSON_ASSET_SOURCE=%s", Conda, r.versions.Containerd, Upstream)
+	}
+	return nil
+}
+
+func (r *request) chooseArches() error {
+	if r.Local {
+		r.Arches = []string{runtime.GOARCH}
+	} else if len(r.Arches) == 0 {
+		r.Arches = []string{"amd64", "arm64"}
+	}
+	for _, arch := range r.Arches {
+		if arch != "amd64" && arch != "arm64" {
+			return fmt.Errorf("architecture %q is not amd64 or arm64", arch)
+		}
+	}
+	return nil
+}
+
+func (r *request) openCache() (err error) {
+	if r.Cache == "" {
+		r.Cache, err = cache.Dir()
+	}
+	heading := fmt.Sprintf("Filling the cache in %s from %s; this is done once.", r.Cache, r.Source.Describe())
+	r.cache = &build.Cache{Root: r.Cache, Progress: r.Progress, Heading: heading}
+	return err
+}

@@ -1,0 +1,123 @@
+// Command programs fills the cache with what the tests run: real servers in its programs directory and,
+// as root, the machine image and the bundles of local clusters.
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/google/renameio/v2"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/keelson/keelson/images"
+	"github.com/keelson/keelson/internal/asset"
+	"github.com/keelson/keelson/internal/build"
+	"github.com/keelson/keelson/internal/cache"
+)
+
+var (
+	minio   = build.Conda{Title: "MinIO", Packages: []string{"minio-server==2025.01.20.14.49.07"}}
+	fakeGCS = build.Go{
+		Title:    "fake-gcs-server",
+		Modules:  []string{"github.com/fsouza/fake-gcs-server@v1.56.1"},
+		Programs: map[string]string{"fake-gcs-server": "github.com/fsouza/fake-gcs-server"},
+	}
+)
+
+func main() {
+	log.SetFlags(0)
+	if err := run(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run() error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	dir, err := cache.Dir()
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Join(dir, "programs"), 0o755); err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return localClusters(ctx) })
+	group.Go(func() error {
+		if err := bundlePrograms(ctx, dir); err != nil {
+			return err
+		}
+		return storeServers(ctx, dir)
+	})
+	return group.Wait()
+}
+
+func localClusters(ctx context.Context) error {
+	if os.Geteuid() != 0 {
+		log.Print("Not root: the machine image and the bundles are left out, and tests that boot machines will skip.")
+		return nil
+	}
+	if _, err := images.Machine(ctx, images.Options{Progress: os.Stderr}); err != nil {
+		return err
+	}
+	for _, version := range []string{images.DefaultKubernetesVersion, images.PreviousKubernetesVersion} {
+		if _, err := images.Resolve(ctx, images.Options{Local: true, KubernetesVersion: version, Progress: os.Stderr}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func bundlePrograms(ctx context.Context, dir string) error {
+	assets, err := images.Programs(ctx, images.Options{Progress: os.Stderr})
+	if err != nil {
+		return err
+	}
+	fetcher := &asset.Fetcher{Dir: dir}
+	others := map[string][]string{asset.Etcd: {"etcdutl"}, asset.Containerd: {"ctr", "containerd-shim-runc-v2"}}
+	for _, a := range assets {
+		if a.Name == asset.CNI || a.Name == asset.Runc {
+			continue // These run only on machines.
+		}
+		installed, err := fetcher.Install(ctx, a)
+		if err != nil {
+			return err
+		}
+		for _, name := range append(others[a.Name], a.Name) {
+			if err := link(dir, filepath.Join(installed, name)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func storeServers(ctx context.Context, dir string) error {
+	products := &build.Cache{Root: dir, Progress: os.Stderr}
+	if _, err := exec.LookPath("micromamba"); err != nil {
+		log.Print("No micromamba on the PATH: MinIO is left out, and the tests of s3:// stores will skip.")
+	} else if built, err := minio.Build(ctx, products); err != nil {
+		return err
+	} else if err := link(dir, filepath.Join(built, "bin", "minio")); err != nil {
+		return err
+	}
+	built, err := fakeGCS.Build(ctx, products)
+	if err != nil {
+		return err
+	}
+	return link(dir, filepath.Join(built, "fake-gcs-server"))
+}
+
+// link replaces a program in one step, because tests may be starting it.
+func link(dir, program string) error {
+	if _, err := os.Stat(program); err != nil {
+		return fmt.Errorf("link a program: %w", err)
+	}
+	return renameio.Symlink(program, filepath.Join(dir, "programs", filepath.Base(program)))
+}
