@@ -1,0 +1,28 @@
+// Command keelson creates, changes and diagnoses Kubernetes clusters on plain machines.
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/keelson/keelson/controlplane/internal/cli"
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/store"
+	"github.com/keelson/keelson/internal/store/dir"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// The first signal asks the command to wind up; a second one ends it at once.
+	context.AfterFunc(ctx, stop)
+	stores := store.Backends{"file": dir.Open}
+	os.Exit(cli.Run(ctx, os.Args[1:], cli.Config{
+		Stores:    stores,
+		Providers: map[string]cloud.Provider{},
+		Stdin:     os.Stdin,
+		Stdout:    os.Stdout,
+		Stderr:    os.Stderr,
+	}))
+}

@@ -1,0 +1,134 @@
+// Package access opens a cluster for keelson's commands: its state, its cloud, protokube and the Kubernetes API.
+package access
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"os/user"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/state"
+	"github.com/keelson/keelson/internal/store"
+	"github.com/keelson/keelson/pkg/spec"
+)
+
+var (
+	// ErrNoCluster means that the store has no such cluster.
+	ErrNoCluster = errors.New("no such cluster")
+	// ErrForeign means that the cluster is kOps', and may only be read.
+	ErrForeign = errors.New("belongs to kOps: Keelson can show it with `get`, and never changes it")
+	// ErrNotPublished means that the cluster has a spec and nothing else: no revision, and nothing in a cloud.
+	ErrNotPublished = errors.New("has not been created yet: run `keelson update cluster --yes`")
+)
+
+// Env is what all clusters of one store share.
+type Env struct {
+	Store     store.Store
+	StoreURL  string
+	Providers map[string]cloud.Provider
+	Progress  io.Writer
+}
+
+// Cluster is one cluster. Its methods are safe for concurrent use.
+type Cluster struct {
+	Env    Env
+	State  state.Cluster
+	Record *state.Record
+
+	mu        sync.Mutex
+	revisions map[int]*state.Revision
+}
+
+// Open reads a cluster's record.
+func (e Env) Open(ctx context.Context, name string) (*Cluster, error) {
+	if !fs.ValidPath(name) || strings.Contains(name, "/") {
+		return nil, fmt.Errorf("%q is not a cluster name", name)
+	}
+	s := state.Open(e.Store, name)
+	record, _, err := s.Record().Get(ctx)
+	if errors.Is(err, store.ErrNotFound) {
+		if _, _, err := store.Read(ctx, s.Store, "config"); err == nil {
+			return nil, fmt.Errorf("cluster %s in %s %w", name, e.StoreURL, ErrForeign)
+		}
+		return nil, fmt.Errorf("%s in %s: %w", name, e.StoreURL, ErrNoCluster)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cluster %s: %w", name, err)
+	}
+	return e.With(record), nil
+}
+
+// With returns the cluster that a record describes, which need not be stored.
+func (e Env) With(record *state.Record) *Cluster {
+	return &Cluster{Env: e, State: state.Open(e.Store, record.Name), Record: record, revisions: map[int]*state.Revision{}}
+}
+
+// Revision reads a revision, once. The caller must not change it.
+func (c *Cluster) Revision(ctx context.Context, number int) (*state.Revision, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if revision, ok := c.revisions[number]; ok {
+		return revision, nil
+	}
+	revision, _, err := c.State.Revision(number).Get(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("revision %d: %w", number, err)
+	}
+	c.revisions[number] = revision
+	return revision, nil
+}
+
+// Published returns the current revision.
+func (c *Cluster) Published(ctx context.Context) (*state.Revision, error) {
+	assignments, _, err := c.State.Assignments().GetOrZero(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if assignments.Published == 0 {
+		return nil, fmt.Errorf("cluster %s %w", c.Record.Name, ErrNotPublished)
+	}
+	return c.Revision(ctx, assignments.Published)
+}
+
+// Infra opens the cluster's cloud as the published revision describes it, whatever was edited since.
+func (c *Cluster) Infra(ctx context.Context) (cloud.Infra, error) {
+	revision, err := c.Published(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return c.Connect(ctx, revision.Cluster)
+}
+
+// Connect opens the cluster's cloud for a completed spec.
+func (c *Cluster) Connect(ctx context.Context, completed *spec.Cluster) (cloud.Infra, error) {
+	provider, ok := c.Env.Providers[completed.Spec.CloudProvider]
+	if !ok {
+		return nil, fmt.Errorf("this release cannot build clusters on %s; it can on: %s",
+			completed.Spec.CloudProvider, strings.Join(slices.Sorted(maps.Keys(c.Env.Providers)), ", "))
+	}
+	return provider.Connect(ctx, cloud.Ref{
+		Name:     c.Record.Name,
+		UID:      c.Record.UID,
+		StoreURL: c.Env.StoreURL + "/" + c.Record.Name,
+		Spec:     completed,
+		Progress: c.Env.Progress,
+	})
+}
+
+// Author names the person who runs this command, as user@host.
+func Author() string {
+	name := os.Getenv("SUDO_USER")
+	if current, err := user.Current(); name == "" && err == nil {
+		name = current.Username
+	}
+	host, _ := os.Hostname() // a label for people: better incomplete than a failed command
+	return name + "@" + host
+}

@@ -1,0 +1,78 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/internal/store"
+)
+
+// storeURL returns the state store's URL, or its absolute path.
+func (a *app) storeURL() (string, error) {
+	url := cmp.Or(a.stateFlag, os.Getenv("KEELSON_STATE_STORE"), os.Getenv("KOPS_STATE_STORE"))
+	if url == "" {
+		data := os.Getenv("XDG_DATA_HOME")
+		if data == "" {
+			home, err := os.UserHomeDir()
+			if err != nil {
+				return "", fmt.Errorf("find a state store (pass --state): %w", err)
+			}
+			data = filepath.Join(home, ".local", "share")
+		}
+		url = filepath.Join(data, "keelson", "state")
+	}
+	if url = strings.TrimPrefix(url, "file://"); !strings.Contains(url, "://") {
+		return filepath.Abs(url)
+	}
+	return strings.TrimRight(url, "/"), nil
+}
+
+// openStore opens the whole state store, and returns its URL too.
+func (a *app) openStore(ctx context.Context) (store.Store, string, error) {
+	url, err := a.storeURL()
+	if err != nil {
+		return nil, "", err
+	}
+	s, err := a.Stores.Open(ctx, url)
+	return s, url, err
+}
+
+// clusterName takes the name from args, which has at most one item, or from the flag or the environment.
+func (a *app) clusterName(args []string) (string, error) {
+	name := cmp.Or(a.nameFlag, os.Getenv("KEELSON_CLUSTER_NAME"), os.Getenv("KOPS_CLUSTER_NAME"))
+	if len(args) > 0 {
+		if a.nameFlag != "" && a.nameFlag != args[0] {
+			return "", fmt.Errorf("two clusters are named: %s, and %s by --name", args[0], a.nameFlag)
+		}
+		name = args[0]
+	}
+	if name == "" {
+		return "", errors.New("no cluster is named: pass --name, or set KEELSON_CLUSTER_NAME")
+	}
+	return name, nil
+}
+
+// env returns what is needed to open any cluster of the store.
+func (a *app) env(ctx context.Context) (access.Env, error) {
+	root, url, err := a.openStore(ctx)
+	return access.Env{Store: root, StoreURL: url, Providers: a.Providers, Progress: a.Stderr}, err
+}
+
+// open opens the named cluster, which must be in the store.
+func (a *app) open(ctx context.Context, args []string) (*access.Cluster, error) {
+	name, err := a.clusterName(args)
+	if err != nil {
+		return nil, err
+	}
+	env, err := a.env(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return env.Open(ctx, name)
+}

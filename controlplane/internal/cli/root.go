@@ -1,0 +1,78 @@
+// Package cli is keelson's command line, with a file per verb.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/store"
+)
+
+// Config is what the main chooses: the store backends, the clouds and the streams.
+type Config struct {
+	Stores    store.Backends
+	Providers map[string]cloud.Provider
+	Stdin     io.Reader
+	Stdout    io.Writer
+	Stderr    io.Writer
+}
+
+// app is what every command shares.
+type app struct {
+	Config
+	stateFlag string
+	nameFlag  string
+}
+
+// exitCode ends a command that has already said all there is to say.
+type exitCode int
+
+func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
+
+// Run runs one command line and returns its exit code.
+func Run(ctx context.Context, args []string, config Config) int {
+	root := newRoot(&app{Config: config})
+	root.SetArgs(args)
+	err := root.ExecuteContext(ctx)
+	if code, ok := errors.AsType[exitCode](err); ok {
+		return int(code)
+	}
+	if err != nil {
+		fmt.Fprintln(config.Stderr, "Error:", err)
+		return 1
+	}
+	return 0
+}
+
+func newRoot(a *app) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "keelson",
+		Short: "Build and run Kubernetes clusters on plain machines",
+		Example: `  keelson create cluster demo.k8s.local --cloud local --node-count 2 --yes
+  keelson validate cluster demo.k8s.local --wait 5m`,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.SetIn(a.Stdin)
+	root.SetOut(a.Stdout)
+	root.SetErr(a.Stderr)
+	root.PersistentFlags().StringVar(&a.stateFlag, "state", "",
+		"state store: a directory, s3://BUCKET or gs://BUCKET (else KEELSON_STATE_STORE, KOPS_STATE_STORE, or a directory under your data home)")
+	root.PersistentFlags().StringVar(&a.nameFlag, "name", "", "cluster name (else KEELSON_CLUSTER_NAME or KOPS_CLUSTER_NAME)")
+	root.AddCommand(commands(a)...)
+	return root
+}
+
+// verb returns a command that only holds others. Its examples are their first ones.
+func verb(name, short string, children ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, Example: children[0].Example}
+	// Without a Run, cobra would answer a misspelt subcommand with help and success.
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	cmd.AddCommand(children...)
+	return cmd
+}
