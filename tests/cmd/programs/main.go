@@ -48,7 +48,7 @@ func run() error {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return localClusters(ctx) })
+	group.Go(func() error { return localClusters(ctx, dir) })
 	group.Go(func() error {
 		if err := bundlePrograms(ctx, dir); err != nil {
 			return err
@@ -58,12 +58,16 @@ func run() error {
 	return group.Wait()
 }
 
-func localClusters(ctx context.Context) error {
+func localClusters(ctx context.Context, dir string) error {
 	if os.Geteuid() != 0 {
 		log.Print("Not root: the machine image and the bundles are left out, and tests that boot machines will skip.")
 		return nil
 	}
-	if _, err := images.Machine(ctx, images.Options{Progress: os.Stderr}); err != nil {
+	image, err := images.Machine(ctx, images.Options{Progress: os.Stderr})
+	if err != nil {
+		return err
+	}
+	if err := renameio.Symlink(image, filepath.Join(dir, "programs", "machine-image")); err != nil {
 		return err
 	}
 	for _, version := range []string{images.DefaultKubernetesVersion, images.PreviousKubernetesVersion} {
