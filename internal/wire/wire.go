@@ -1,5 +1,5 @@
 // Package wire is the protocol between protokube and its clients, nodeup and keelson:
-// HTTPS and JSON under /v1, with mutual TLS after joining.
+// HTTPS and JSON under /v1, with mutual TLS.
 package wire
 
 import (
@@ -35,7 +35,6 @@ type Target struct {
 }
 
 // Event is one line of a watch. Only what changed is set; a watch's first event has all that is known.
-// An empty event is a heartbeat.
 type Event struct {
 	Target  *Target  `json:"target,omitempty"`
 	Trust   *Trust   `json:"trust,omitempty"`
@@ -95,7 +94,6 @@ type Command struct {
 
 // The certificates that a machine may ask for. protokube decides the subject, names and use of each.
 const (
-	CertAgent         = "agent"          // the wire's client certificate, for the join key
 	CertKubelet       = "kubelet"        // the kubelet as a client
 	CertKubeletServer = "kubelet-server" // the kubelet as a server
 
