@@ -1,0 +1,23 @@
+// Package layout names the paths on a machine that both the agent and the rendered services know.
+package layout
+
+// Where programs and the agent's own state are.
+const (
+	// BinDir holds the links to installed programs.
+	BinDir = "/usr/local/bin"
+	// AssetDir is the directory of the asset fetcher.
+	AssetDir = "/var/lib/keelson/assets"
+	// StateDir is nodeup's alone.
+	StateDir = "/var/lib/keelson/nodeup"
+	// Socket is where the running agent answers root.
+	Socket = "/run/keelson/nodeup.sock"
+)
+
+// The units that the agent declares itself.
+const (
+	NodeupUnit    = "nodeup.service"
+	ProtokubeUnit = "protokube.service"
+)
+
+// Program returns the link to an installed program.
+func Program(name string) string { return BinDir + "/" + name }
