@@ -44,6 +44,8 @@ type Record struct {
 	Edited     time.Time `json:"edited"`
 	// Documents is the spec as the user wrote it: a YAML stream.
 	Documents string `json:"documents"`
+	// EtcdPermitted is set once the permit to form etcd has been written, which happens only once.
+	EtcdPermitted bool `json:"etcdPermitted,omitempty"`
 }
 
 // Outputs holds what the cloud chose, apart from revisions.

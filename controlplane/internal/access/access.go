@@ -132,3 +132,17 @@ func Author() string {
 	host, _ := os.Hostname() // a label for people: better incomplete than a failed command
 	return name + "@" + host
 }
+
+// Locked runs f while this command holds the cluster's lock. f's context ends if the lock is lost.
+func (c *Cluster) Locked(ctx context.Context, purpose string, f func(ctx context.Context) error) error {
+	held, release, err := c.State.Lock(ctx, Author(), purpose, c.Env.Progress)
+	if err != nil {
+		return err
+	}
+	defer release()
+	err = f(held)
+	if lost := context.Cause(held); err != nil && errors.Is(lost, state.ErrLockLost) {
+		return lost
+	}
+	return err
+}
