@@ -1,0 +1,131 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/keelson/keelson/internal/manifest"
+)
+
+// memoryScheme addresses the files that are handed over in memory.
+const memoryScheme = "revision"
+
+const readTimeout = 30 * time.Second
+
+// ReadFunc reads a URL whose scheme is not file, http or https.
+type ReadFunc func(ctx context.Context, location string) ([]byte, error)
+
+// parseLocation makes a path or URL absolute, so that one channel has one name.
+func parseLocation(location string) (*url.URL, error) {
+	if !strings.Contains(location, "://") {
+		path, err := filepath.Abs(location)
+		return &url.URL{Scheme: "file", Path: path}, err
+	}
+	u, err := url.Parse(location)
+	if err != nil {
+		return nil, fmt.Errorf("malformed URL: %w", errors.Unwrap(err)) // the outer error quotes any password
+	}
+	return u, nil
+}
+
+// resolve locates a manifest. A channel from the network may not name this machine's files.
+func resolve(base *url.URL, reference string) (*url.URL, error) {
+	if !strings.Contains(reference, "://") {
+		if base.Scheme == "https" || base.Scheme == "http" {
+			return base.Parse(reference)
+		}
+		return base.ResolveReference(&url.URL{Path: reference}), nil
+	}
+	u, err := parseLocation(reference)
+	if err == nil && u.Scheme != base.Scheme && (u.Scheme == "file" || u.Scheme == memoryScheme) {
+		return nil, fmt.Errorf("a channel at a %s URL cannot name a local file", base.Scheme)
+	}
+	return u, err
+}
+
+// display is a location without the parts that may hold credentials.
+func display(u *url.URL) string {
+	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}).String()
+}
+
+func (l *loading) fetch(ctx context.Context, u *url.URL) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	switch u.Scheme {
+	case memoryScheme:
+		if data, ok := l.Files[strings.TrimPrefix(u.Path, "/")]; ok {
+			return data, nil
+		}
+		return nil, os.ErrNotExist
+	case "file":
+		if u.Host != "" && u.Host != "localhost" {
+			return nil, errors.New("a file URL needs an absolute path, as in file:///srv/channel.yaml")
+		}
+		file, err := os.Open(u.Path)
+		if err != nil {
+			return nil, errors.Unwrap(err)
+		}
+		defer file.Close()
+		return readAll(file)
+	}
+	if l.LocalOnly {
+		return nil, errors.New("not read yet")
+	}
+	if u.Scheme == "https" || u.Scheme == "http" {
+		return get(ctx, u)
+	}
+	if l.Read == nil {
+		return nil, fmt.Errorf("the scheme %q is not supported", u.Scheme)
+	}
+	return l.Read(ctx, u.String())
+}
+
+func get(ctx context.Context, u *url.URL) ([]byte, error) {
+	if err := checkEncrypted(u); err != nil {
+		return nil, err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, u.String(), nil)
+	if err != nil {
+		return nil, errors.Unwrap(err)
+	}
+	client := http.Client{CheckRedirect: func(next *http.Request, via []*http.Request) error {
+		if len(via) >= 10 {
+			return errors.New("more than 10 redirects")
+		}
+		return checkEncrypted(next.URL)
+	}}
+	response, err := client.Do(request)
+	if err != nil {
+		return nil, errors.Unwrap(err) // the outer error quotes the query
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return nil, errors.New(response.Status)
+	}
+	return readAll(response.Body)
+}
+
+// checkEncrypted refuses plain HTTP off this machine: a manifest is applied with an administrator's rights.
+func checkEncrypted(u *url.URL) error {
+	if u.Scheme == "https" || u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback() {
+		return nil
+	}
+	return errors.New("plain http is allowed only on loopback: use https")
+}
+
+func readAll(r io.Reader) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, manifest.MaxSize+1))
+	if len(data) > manifest.MaxSize {
+		return nil, manifest.ErrTooLarge
+	}
+	return data, err
+}

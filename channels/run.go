@@ -1,0 +1,155 @@
+package channels
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/keelson/keelson/channels/internal/apply"
+	"github.com/keelson/keelson/channels/internal/live"
+	"github.com/keelson/keelson/channels/internal/source"
+)
+
+const (
+	// pause separates passes, so that a controller that undoes a repair cannot cause a flood of writes.
+	pause = 300 * time.Millisecond
+	// maxRetry is the longest wait before a failed addon or channel is tried again.
+	maxRetry = 10 * time.Second
+)
+
+// Run keeps the cluster matching a source until ctx ends. It calls from at the start, after Poke and
+// at every Interval, and repairs drift as soon as a watch shows it. While the API server or the source
+// cannot be reached it keeps trying, and Status says so. A Client runs at most one Run at a time.
+func (c *Client) Run(ctx context.Context, from func(context.Context) (Source, error)) {
+	c.board.reset(c.options.Log)
+	sets := make(chan *source.Set)
+	var group sync.WaitGroup
+	defer group.Wait()
+	group.Go(func() { c.load(ctx, from, sets) })
+	var set *source.Set
+	select {
+	case set = <-sets:
+	case <-ctx.Done():
+	}
+	for ctx.Err() == nil {
+		c.warn(set)
+		set = c.keep(ctx, set, sets)
+	}
+}
+
+// Poke makes Run read its source now. It does not block.
+func (c *Client) Poke() { signal(c.poke) }
+
+// Status returns what Run knows of each addon. Until every addon has been tried, some entry is not healthy.
+func (c *Client) Status() []Status { return c.board.statuses() }
+
+// load sends the wanted set whenever it has been read. It runs apart from the passes, so that a
+// slow server holds up neither the first addons nor repairs.
+func (c *Client) load(ctx context.Context, from func(context.Context) (Source, error), sets chan<- *source.Set) {
+	var previous *source.Set
+	for retry := pause; ctx.Err() == nil; {
+		request, err := c.request(ctx, from)
+		c.board.setTrouble(loading, err)
+		delay := pause
+		if err == nil {
+			request.Previous = previous
+			request.LocalOnly = previous == nil && request.Files != nil && len(request.Locations) > 0
+			previous = source.Load(ctx, request)
+			select {
+			case sets <- previous:
+			case <-ctx.Done():
+			}
+			if delay = c.options.Interval; previous.Unread() {
+				delay, retry = min(delay, retry), min(2*retry, maxRetry)
+			} else {
+				retry = pause
+			}
+		}
+		select {
+		case <-time.After(delay):
+		case <-c.poke:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (c *Client) request(ctx context.Context, from func(context.Context) (Source, error)) (source.Request, error) {
+	version, err := c.kube.Version(ctx)
+	if err != nil {
+		return source.Request{}, err
+	}
+	wanted, err := from(ctx)
+	if err != nil {
+		return source.Request{}, fmt.Errorf("find the wanted addons: %w", err)
+	}
+	return source.Request{Files: wanted.Files, Locations: wanted.Locations, Kubernetes: version, Read: c.options.Read}, nil
+}
+
+// keep runs passes over one set, and returns the next set that differs. Passes may overlap:
+// each leaves out the addons that an earlier one is still at, so a slow addon delays no other's repair.
+func (c *Client) keep(ctx context.Context, set *source.Set, sets <-chan *source.Set) *source.Set {
+	var passes sync.WaitGroup
+	defer passes.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	wake := make(chan struct{}, 1)
+	var cache *live.Cache
+	stopWatches := func() {}
+	renew := func() { // watches are hints: everything is listed afresh at each interval
+		stopWatches()
+		watching, stop := context.WithCancel(ctx)
+		cache, stopWatches = live.Watching(watching, c.kube, func() { signal(wake) }), stop
+	}
+	renew()
+	c.board.want(set)
+	for retry := pause; ; {
+		busy := c.board.busy()
+		pass, err := apply.Begin(ctx, c.kube, cache, set, c.passOptions(false))
+		if ctx.Err() != nil {
+			return set
+		}
+		c.board.setTrouble(applying, err)
+		if err == nil {
+			c.board.claim(pass.Names(), busy)
+			passes.Go(func() {
+				pass.Run(ctx, busy, func(result apply.Result) {
+					if ctx.Err() == nil && c.board.finish(result) {
+						signal(wake)
+					}
+				})
+			})
+		} else {
+			retry = pause
+		}
+		time.Sleep(pause)
+		for waiting := true; waiting; {
+			select {
+			case <-ctx.Done():
+				return set
+			case next := <-sets:
+				if !next.Equal(set) {
+					return next
+				}
+				renew()
+				waiting = false
+			case <-wake:
+				waiting = false
+			case <-time.After(retry):
+				if waiting = !c.board.failing(); waiting {
+					retry = time.Second
+				} else {
+					retry = min(2*retry, maxRetry)
+				}
+			}
+		}
+	}
+}
+
+func signal(to chan<- struct{}) {
+	select {
+	case to <- struct{}{}:
+	default:
+	}
+}
