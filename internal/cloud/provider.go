@@ -108,6 +108,8 @@ type Owned struct {
 	Indirect bool `json:"indirect,omitempty"`
 	// Keep, if set, is the reason why deleting the cluster leaves it.
 	Keep string `json:"keep,omitempty"`
+	// UserData marks a volume that holds users' data. It is kept unless the operator says otherwise.
+	UserData bool `json:"userData,omitempty"`
 	// Remove returns once it is gone. It may be repeated.
 	Remove func(ctx context.Context) error `json:"-"`
 }

@@ -43,6 +43,7 @@ type Cluster struct {
 	State  state.Cluster
 	Record *state.Record
 
+	wake      sync.Once
 	mu        sync.Mutex
 	revisions map[int]*state.Revision
 }
@@ -135,14 +136,20 @@ func Author() string {
 
 // Locked runs f while this command holds the cluster's lock. f's context ends if the lock is lost.
 func (c *Cluster) Locked(ctx context.Context, purpose string, f func(ctx context.Context) error) error {
-	held, release, err := c.State.Lock(ctx, Author(), purpose, c.Env.Progress)
-	if err != nil {
-		return err
+	lock := c.State.Lock()
+	lock.Waiting = func(h state.Holder) {
+		fmt.Fprintf(c.Env.Progress, "The cluster is locked by %s; checking whether that command still runs.\n", h)
 	}
-	defer release()
-	err = f(held)
-	if lost := context.Cause(held); err != nil && errors.Is(lost, state.ErrLockLost) {
-		return lost
+	held, err := lock.Acquire(ctx, Author(), purpose)
+	if err != nil {
+		return fmt.Errorf("cluster %s: %w", c.Record.Name, err)
+	}
+	err = f(held.Context())
+	if lost := held.Err(); err != nil && errors.Is(lost, state.ErrLockLost) {
+		err = lost
+	}
+	if releaseErr := held.Release(); releaseErr != nil {
+		fmt.Fprintf(c.Env.Progress, "Warning: the lock will expire by itself: %v\n", releaseErr)
 	}
 	return err
 }

@@ -1,0 +1,68 @@
+package access
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/keelson/keelson/internal/nodeconfig"
+	"github.com/keelson/keelson/internal/pki"
+)
+
+// AdminLifetime is how long an admin credential lasts, unless the operator asks otherwise.
+const AdminLifetime = 18 * time.Hour
+
+// Credential is a client certificate and its key, in PEM.
+type Credential struct{ Certificate, Key []byte }
+
+// IssueAdmin makes a credential that may do anything in the Kubernetes API, in the name of its author.
+func IssueAdmin(keys *pki.Keys, lifetime time.Duration) (Credential, error) {
+	key, err := pki.NewKey()
+	if err != nil {
+		return Credential{}, err
+	}
+	leaf := pki.Leaf{CommonName: "keelson:" + Author(), Organizations: []string{"system:masters"}, Client: true, Lifetime: lifetime}
+	certificate, err := keys.Issue(pki.Kubernetes, leaf, key.Public(), time.Now())
+	if err != nil {
+		return Credential{}, err
+	}
+	encoded, err := pki.EncodeKey(key)
+	return Credential{certificate, encoded}, err
+}
+
+// RESTConfig returns the way to the Kubernetes API as an admin. It needs no kubeconfig and no DNS record of ours.
+func (c *Cluster) RESTConfig(ctx context.Context) (*rest.Config, error) {
+	outputs, err := c.Outputs(ctx)
+	if err != nil {
+		return nil, err
+	}
+	keys, err := c.Keys(ctx)
+	if err != nil {
+		return nil, err
+	}
+	admin, err := IssueAdmin(keys, AdminLifetime)
+	if err != nil {
+		return nil, err
+	}
+	return &rest.Config{
+		Host: "https://" + outputs.API,
+		TLSClientConfig: rest.TLSClientConfig{
+			ServerName: nodeconfig.APIName(c.Record.Name),
+			CAData:     keys.Bundle(pki.Kubernetes), CertData: admin.Certificate, KeyData: admin.Key,
+		},
+		UserAgent: "keelson",
+		QPS:       200,
+		Burst:     400,
+	}, nil
+}
+
+// Kube returns a client of the Kubernetes API.
+func (c *Cluster) Kube(ctx context.Context) (kubernetes.Interface, error) {
+	config, err := c.RESTConfig(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return kubernetes.NewForConfig(config)
+}

@@ -1,0 +1,115 @@
+package access
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/pki"
+	"github.com/keelson/keelson/internal/report"
+	"github.com/keelson/keelson/internal/state"
+	"github.com/keelson/keelson/internal/store"
+	"github.com/keelson/keelson/internal/wire"
+)
+
+// statusTimeout is how long protokube gets before the store's copy of its reports is used.
+const statusTimeout = 5 * time.Second
+
+// Keys reads the cluster's keys as they are now.
+func (c *Cluster) Keys(ctx context.Context) (*pki.Keys, error) {
+	keys, _, err := c.State.Keys().Get(ctx)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, fmt.Errorf("cluster %s %w", c.Record.Name, ErrNotPublished)
+	}
+	return keys, err
+}
+
+// Outputs returns the balancer's addresses. It opens the cloud first, which restarts a local cloud that has died.
+// A cloud that cannot be opened is no obstacle: the cluster may still answer.
+func (c *Cluster) Outputs(ctx context.Context) (cloud.Outputs, error) {
+	c.wake.Do(func() {
+		if _, err := c.Infra(ctx); err != nil && !errors.Is(err, ErrNotPublished) {
+			fmt.Fprintf(c.Env.Progress, "Warning: %v\n", err)
+		}
+	})
+	outputs, _, err := c.State.Outputs().Get(ctx)
+	if errors.Is(err, store.ErrNotFound) {
+		return cloud.Outputs{}, fmt.Errorf("cluster %s %w", c.Record.Name, ErrNotPublished)
+	}
+	if err != nil {
+		return cloud.Outputs{}, err
+	}
+	return outputs.Outputs, nil
+}
+
+// Admin returns a client of protokube, which the caller closes.
+func (c *Cluster) Admin(ctx context.Context) (*wire.Admin, error) {
+	outputs, err := c.Outputs(ctx)
+	if err != nil {
+		return nil, err
+	}
+	keys, err := c.Keys(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return wire.NewAdmin(outputs.Protokube, keys), nil
+}
+
+// Reports is what the protokubes say.
+type Reports struct {
+	report.Cluster
+	// Stale is why no protokube answered, if none did. The reports are then the store's last copies,
+	// each as old as its Time, and some may be from machines that are gone.
+	Stale error
+}
+
+// Reports asks protokube, and falls back on the store.
+func (c *Cluster) Reports(ctx context.Context) (Reports, error) {
+	admin, err := c.Admin(ctx)
+	if err == nil {
+		defer admin.Close()
+		asking, cancel := context.WithTimeout(ctx, statusTimeout)
+		defer cancel()
+		var live report.Cluster
+		if live, err = admin.Status(asking); err == nil {
+			return Reports{Cluster: live}, nil
+		}
+	}
+	stored, storeErr := c.StoredReports(ctx)
+	return Reports{Cluster: stored, Stale: err}, storeErr
+}
+
+// StoredReports returns each protokube's last batch in the store.
+func (c *Cluster) StoredReports(ctx context.Context) (report.Cluster, error) {
+	var all report.Cluster
+	entries, err := c.State.Store.List(ctx, state.ReportsPrefix)
+	if err != nil {
+		return all, err
+	}
+	for _, e := range entries {
+		keeper, _, err := c.State.Report(strings.TrimSuffix(strings.TrimPrefix(e.Key, state.ReportsPrefix), ".json")).Get(ctx)
+		if errors.Is(err, store.ErrNotFound) {
+			continue
+		}
+		if err != nil {
+			return all, err
+		}
+		all.Keepers = append(all.Keepers, *keeper)
+	}
+	return all, nil
+}
+
+// Poke asks the protokubes to read the store now. They poll it too, so a failure only costs a moment.
+func (c *Cluster) Poke(ctx context.Context) {
+	admin, err := c.Admin(ctx)
+	if err != nil {
+		return
+	}
+	defer admin.Close()
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	_ = admin.Poke(ctx)
+}

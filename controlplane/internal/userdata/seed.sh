@@ -1,0 +1,58 @@
+set -u
+umask 077
+said=
+
+# Each new state goes to the console, which the cloud keeps even if this machine never joins.
+say() {
+	[ "$1" != "$said" ] || return 0
+	said=$1
+	printf '%s%s\n' "$prefix" "$1" | tee -a /dev/console
+}
+
+# retry runs a step until it works: quickly at first, because its cause is most often a race with creation.
+retry() {
+	tries=0
+	until why=$("$@" 2>&1); do
+		say "problem $cause: $(printf '%s' "$why" | tr '\r\n' '  ' | cut -c1-400)"
+		tries=$((tries + 1))
+		if [ $tries -lt 10 ]; then sleep 1; else sleep 5; fi
+	done
+}
+
+write_boot() {
+	mkdir -p "${boot_path%/*}" "$seed_dir" && printf '%s\n' "$boot" >"$boot_path.new" && mv "$boot_path.new" "$boot_path"
+}
+
+# get NAME DIGEST
+get() {
+	printf 'download %s from %s: ' "$1" "$assets$2"
+	fetch "$assets$2" "$seed_dir/$1.new" || return 1
+	sum=$(sha256sum <"$seed_dir/$1.new") || return 1
+	[ "${sum%% *}" = "$2" ] || { echo "its digest is ${sum%% *}"; return 1; }
+	chmod 755 "$seed_dir/$1.new" && mv "$seed_dir/$1.new" "$seed_dir/$1"
+}
+
+# Some clouds run this script at every boot.
+[ ! -e "$seed_dir/done" ] || exit 0
+
+case $(uname -m) in
+x86_64) arch=amd64 ;;
+aarch64) arch=arm64 ;;
+*) arch=$(uname -m) ;;
+esac
+case " $seeds" in
+*" $arch/"*) ;;
+*) say "problem $cause: this group has no nodeup for $arch"; exit 1 ;;
+esac
+
+say "ok: user-data started"
+retry write_boot
+for s in $seeds; do
+	[ "${s%%/*}" = "$arch" ] || continue
+	s=${s#*/}
+	retry get "${s%/*}" "${s#*/}"
+done
+say "ok: user-data fetched nodeup"
+umask 022
+retry "$seed_dir/nodeup" install
+: >"$seed_dir/done"
