@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 )
 
 // MaxRead is the most that Read takes into memory. Larger objects are streamed with Get.
@@ -22,6 +24,8 @@ var (
 	ErrNotFound = errors.New("not found")
 	// ErrConflict means that a Put's condition did not hold, and nothing was written.
 	ErrConflict = errors.New("changed by someone else")
+	// ErrUncertain means that the answer to a Put was lost, and reading the key did not tell whether it was written.
+	ErrUncertain = errors.New("the write may or may not have been stored")
 )
 
 // Version identifies one write of a key. Equal bodies may have equal versions.
@@ -52,6 +56,14 @@ type Store interface {
 	List(ctx context.Context, prefix string) ([]Entry, error)
 	// Delete succeeds if the key is already gone.
 	Delete(ctx context.Context, key string) error
+}
+
+// CheckKey refuses a key that some backend could not hold, or would take for another.
+func CheckKey(key string) error {
+	if !fs.ValidPath(key) || key == "." || strings.ContainsFunc(key, unicode.IsControl) {
+		return fmt.Errorf("%q is not a valid key", key)
+	}
+	return nil
 }
 
 // Read returns the whole body of a key.

@@ -23,6 +23,9 @@ import (
 // scratch holds the lock and unfinished writes. No key lies under it.
 const scratch = ".keelson"
 
+// abandonedAfter is how long an unfinished write may go without a byte.
+const abandonedAfter = time.Hour
+
 // Store is a directory with a file per key.
 type Store struct{ root string }
 
@@ -33,10 +36,10 @@ func Open(_ context.Context, url string) (store.Store, error) {
 }
 
 func (s *Store) path(key string) (string, error) {
-	if !fs.ValidPath(key) || key == "." || strings.HasPrefix(key, scratch) {
+	if strings.HasPrefix(key, scratch) {
 		return "", fmt.Errorf("%q is not a valid key", key)
 	}
-	return filepath.Join(s.root, key), nil
+	return filepath.Join(s.root, key), store.CheckKey(key)
 }
 
 // version differs for every write: Put stamps each file with a nanosecond time of its own.
@@ -61,6 +64,9 @@ func (s *Store) Get(_ context.Context, key string) (io.ReadCloser, store.Version
 	if err != nil {
 		return nil, "", errors.Join(err, f.Close())
 	}
+	if info.IsDir() {
+		return nil, "", errors.Join(fmt.Errorf("%s: %w", name, store.ErrNotFound), f.Close())
+	}
 	return f, version(info), nil
 }
 
@@ -70,9 +76,10 @@ func (s *Store) Put(ctx context.Context, key string, body io.Reader, cond store.
 	if err != nil {
 		return "", err
 	}
-	if err := os.MkdirAll(filepath.Join(s.root, scratch), 0o700); err != nil {
+	if err := makeDir(filepath.Join(s.root, scratch)); err != nil {
 		return "", err
 	}
+	s.sweep()
 	f, err := os.CreateTemp(filepath.Join(s.root, scratch), "put-")
 	if err != nil {
 		return "", err
@@ -93,7 +100,7 @@ func (s *Store) Put(ctx context.Context, key string, body io.Reader, cond store.
 		if err := holds(name, cond); err != nil {
 			return err
 		}
-		if err := os.MkdirAll(filepath.Dir(name), 0o700); err != nil {
+		if err := makeDir(filepath.Dir(name)); err != nil {
 			return err
 		}
 		if err := os.Rename(f.Name(), name); err != nil {
@@ -101,6 +108,30 @@ func (s *Store) Put(ctx context.Context, key string, body io.Reader, cond store.
 		}
 		return syncDir(filepath.Dir(name))
 	})
+}
+
+// sweep removes what killed writers left, which may be large or secret.
+func (s *Store) sweep() {
+	entries, _ := os.ReadDir(filepath.Join(s.root, scratch))
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && strings.HasPrefix(entry.Name(), "put-") && time.Since(info.ModTime()) > abandonedAfter {
+			_ = os.Remove(filepath.Join(s.root, scratch, entry.Name()))
+		}
+	}
+}
+
+// makeDir is a durable MkdirAll: a file is lost in a crash if the directory that holds it is.
+func makeDir(name string) error {
+	if _, err := os.Stat(name); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := makeDir(filepath.Dir(name)); err != nil {
+		return err
+	}
+	if err := os.Mkdir(name, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return syncDir(filepath.Dir(name))
 }
 
 func holds(name string, cond store.Condition) error {
@@ -125,7 +156,7 @@ func syncDir(name string) error {
 }
 
 func (s *Store) locked(ctx context.Context, f func() error) error {
-	if err := os.MkdirAll(filepath.Join(s.root, scratch), 0o700); err != nil {
+	if err := makeDir(filepath.Join(s.root, scratch)); err != nil {
 		return err
 	}
 	lock := flock.New(filepath.Join(s.root, scratch, "lock"))
