@@ -23,7 +23,6 @@ const (
 // The admin paths.
 const (
 	AdminStatus  = "/status"
-	AdminKeeper  = "/keeper" // one protokube's own report
 	AdminPoke    = "/poke"
 	AdminCommand = "/command"
 	AdminTurn    = "/turn"
@@ -42,9 +41,10 @@ const (
 const (
 	Any    = ""
 	Leader = "@leader"
-	// Here is the protokube that takes the call, without its peers.
-	Here = "@here"
 )
+
+// Only addresses the protokube on a machine, which must take the call itself and answer without its peers.
+func Only(machineID string) string { return "=" + machineID }
 
 // AdminOrganization marks an admin's certificate, which comes from the wire's CA.
 const AdminOrganization = "keelson:admins"

@@ -1,0 +1,43 @@
+package state
+
+import (
+	"time"
+
+	"github.com/keelson/keelson/internal/cloud"
+)
+
+// Bindings holds every machine that has joined, by ID. Only protokube writes it.
+type Bindings struct {
+	Version  int                `json:"version"`
+	Machines map[string]Binding `json:"machines"`
+}
+
+// Binding ties a machine, as the cloud recorded it, to the one key that may speak for it.
+type Binding struct {
+	cloud.Machine
+	// Key is the digest of the public key.
+	Key string `json:"key"`
+	// Revision is the one that the machine was admitted with. It is its target until it is given another.
+	Revision int       `json:"revision"`
+	Joined   time.Time `json:"joined"`
+	// Gone is when the cloud was found to list the machine no more.
+	Gone time.Time `json:"gone,omitzero"`
+}
+
+// Lease is held by one machine at a time. It names no time, because clocks differ:
+// it has lapsed when a reader has seen it unchanged for long enough.
+type Lease struct {
+	Version int `json:"version"`
+	// Holder is a machine's ID. It is empty once the lease is released.
+	Holder string `json:"holder,omitempty"`
+	Writes int    `json:"writes"`
+}
+
+// Bindings says which key speaks for which machine.
+func (c Cluster) Bindings() Object[Bindings] { return Object[Bindings]{c.Store, "bindings.json"} }
+
+// Leader is held by the protokube that does the work of which there must be only one.
+func (c Cluster) Leader() Object[Lease] { return Object[Lease]{c.Store, "leases/leader.json"} }
+
+// Turn is held by the machine that is restarting a control-plane service.
+func (c Cluster) Turn() Object[Lease] { return Object[Lease]{c.Store, "leases/turn.json"} }

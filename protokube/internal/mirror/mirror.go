@@ -1,0 +1,125 @@
+// Package mirror follows the cluster's state in the store, and keeps a copy on the root disk,
+// from which protokube works while the store cannot be read.
+package mirror
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/keelson/keelson/internal/pki"
+	"github.com/keelson/keelson/internal/report"
+	"github.com/keelson/keelson/internal/state"
+	"github.com/keelson/keelson/internal/store"
+	"github.com/keelson/keelson/protokube/internal/problem"
+	"github.com/keelson/keelson/protokube/internal/wake"
+)
+
+const (
+	pollInterval = time.Second
+	// eagerInterval is for a new cluster, whose objects are still appearing.
+	eagerInterval = 200 * time.Millisecond
+	// Timeout bounds one pass over the store.
+	Timeout = 15 * time.Second
+)
+
+// Mirror is safe for concurrent use.
+type Mirror struct {
+	// Changed fires after Snapshot has a new answer.
+	Changed wake.Signal
+
+	remote   state.Cluster
+	disk     store.Store
+	problems *problem.Board
+	current  atomic.Pointer[Snapshot]
+
+	pulling     sync.Mutex
+	assignments *Copy[state.Assignments]
+	keys        *Copy[pki.Keys]
+	secrets     *Copy[state.Secrets]
+	outputs     *Copy[state.Outputs]
+
+	loading   singleflight.Group
+	mu        sync.Mutex
+	revisions map[int]*Revision
+}
+
+// New returns a mirror that holds what is on disk. It does not wait for the store.
+func New(ctx context.Context, remote state.Cluster, disk store.Store, problems *problem.Board) *Mirror {
+	m := &Mirror{
+		remote: remote, disk: disk, problems: problems, revisions: map[int]*Revision{},
+		assignments: NewCopy(ctx, remote.Assignments(), disk, problems),
+		keys:        NewCopy(ctx, remote.Keys(), disk, problems),
+		secrets:     NewCopy(ctx, remote.Secrets(), disk, problems),
+		outputs:     NewCopy(ctx, remote.Outputs(), disk, problems),
+	}
+	problems.Set("store", report.StoreUnreadable, m.publish())
+	return m
+}
+
+// Snapshot returns the latest state, or nil until there are keys and assignments.
+func (m *Mirror) Snapshot() *Snapshot { return m.current.Load() }
+
+// Run polls the store until the context ends.
+func (m *Mirror) Run(ctx context.Context) {
+	for {
+		interval := pollInterval
+		err := m.Refresh(ctx)
+		if s := m.Snapshot(); s == nil || (err == nil && s.Outputs.Internal == "") {
+			interval = eagerInterval
+		}
+		if !wake.Sleep(ctx, interval, nil) {
+			return
+		}
+	}
+}
+
+// Refresh reads the store now. What it cannot read stays as it was.
+func (m *Mirror) Refresh(ctx context.Context) error {
+	m.pulling.Lock()
+	defer m.pulling.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	// The assignments are written last and read first, so all that they refer to is here when they are.
+	errs := []error{
+		m.assignments.Pull(ctx, func(a *state.Assignments) error {
+			_, err := m.Revision(ctx, a.Published)
+			return err
+		}),
+		m.keys.Pull(ctx, m.acceptKeys),
+		m.secrets.optional(ctx),
+		m.outputs.optional(ctx),
+		m.publish(),
+	}
+	// When the store is down, all say the same.
+	err := cmp.Or(errs...)
+	m.problems.Set("store", report.StoreUnreadable, err)
+	return err
+}
+
+func (m *Mirror) acceptKeys(keys *pki.Keys) error {
+	if old := m.keys.Value; old != nil && keys.Serial < old.Serial {
+		return fmt.Errorf("serial %d is older than %d, which is in use; keys never go back", keys.Serial, old.Serial)
+	}
+	_, err := authorities(keys)
+	return err
+}
+
+func (m *Mirror) publish() error {
+	next := sources{m.assignments.Value, m.keys.Value, m.secrets.Value, m.outputs.Value}
+	if old := m.Snapshot(); next.assignments == nil || next.keys == nil || (old != nil && old.from == next) {
+		return nil
+	}
+	s, err := newSnapshot(next)
+	if err != nil {
+		return err
+	}
+	m.current.Store(s)
+	m.Changed.Fire()
+	return nil
+}
