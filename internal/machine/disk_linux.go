@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -15,12 +17,13 @@ import (
 // ErrInUse is returned for a disk that the machine has mounted.
 var ErrInUse = errors.New("the disk is mounted")
 
-var validSerial = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$`)
+var validDisk = regexp.MustCompile(`^(/dev(/\w[\w.-]*)*/)?\w[\w.-]*$`)
 
-// Attach gives the machine a file as a block device, at /dev/disk/by-id/NAME, now if it is
-// running and at every later start. The caller sees to it that only one machine has the file.
+// Attach gives the machine a file as a block device, now if it is running and at every later
+// start. The name is a path under /dev, or else a name in /dev/disk/by-id. The caller sees to it
+// that only one machine has the file.
 func (m *Machine) Attach(name, file string) error {
-	if !validSerial.MatchString(name) {
+	if !validDisk.MatchString(name) {
 		return fmt.Errorf("%q cannot name a disk", name)
 	}
 	file, err := filepath.Abs(file)
@@ -35,7 +38,7 @@ func (m *Machine) Attach(name, file string) error {
 		return err
 	}
 	defer lock.Close()
-	if err := os.Symlink(file, m.path("disks", name)); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := os.Symlink(file, m.path("disks", url.PathEscape(name))); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	return m.plugAll()
@@ -53,7 +56,7 @@ func (m *Machine) Detach(ctx context.Context, name string) error {
 			return fmt.Errorf("detach %s from %s: %w", name, m.Name, ErrInUse)
 		}
 		err := m.inDev(func(dev *os.Root) error {
-			return errors.Join(dev.RemoveAll("disk/by-id/"+name), dev.RemoveAll(device.name()))
+			return errors.Join(dev.RemoveAll(diskLink(name)), dev.RemoveAll(device.name()))
 		})
 		if err != nil {
 			return err
@@ -62,7 +65,7 @@ func (m *Machine) Detach(ctx context.Context, name string) error {
 	if err := m.loop(name).release(ctx); err != nil {
 		return err
 	}
-	return os.RemoveAll(m.path("disks", name))
+	return os.RemoveAll(m.path("disks", url.PathEscape(name)))
 }
 
 // Disks returns the names of the attached disks.
@@ -73,7 +76,7 @@ func (m *Machine) Disks() ([]string, error) {
 	}
 	names := make([]string, len(entries))
 	for i, entry := range entries {
-		names[i] = entry.Name()
+		names[i], _ = url.PathUnescape(entry.Name())
 	}
 	return names, err
 }
@@ -110,10 +113,11 @@ func (m *Machine) plug(name string) error {
 		if err := unix.Mknodat(int(dir.Fd()), device.name(), unix.S_IFBLK|0o660, number); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		}
-		if err := dev.MkdirAll("disk/by-id", 0o755); err != nil {
+		link := diskLink(name)
+		if err := dev.MkdirAll(filepath.Dir(link), 0o755); err != nil {
 			return err
 		}
-		if err := dev.Symlink("../../"+device.name(), "disk/by-id/"+name); !errors.Is(err, fs.ErrExist) {
+		if err := dev.Symlink(strings.Repeat("../", strings.Count(link, "/"))+device.name(), link); !errors.Is(err, fs.ErrExist) {
 			return err
 		}
 		return nil
@@ -142,6 +146,14 @@ func (m *Machine) inDev(f func(dev *os.Root) error) error {
 	return f(dev)
 }
 
+// diskLink returns where under /dev a disk is found.
+func diskLink(name string) string {
+	if link, ok := strings.CutPrefix(name, "/dev/"); ok {
+		return link
+	}
+	return "disk/by-id/" + name
+}
+
 func (m *Machine) loop(name string) *loop {
-	return openLoop(m.path("loop-"+name), m.path("disks", name))
+	return openLoop(m.path("loop-"+url.PathEscape(name)), m.path("disks", url.PathEscape(name)))
 }

@@ -13,9 +13,12 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
+
+	"github.com/keelson/keelson/internal/versioned"
 )
 
 const formatVersion = 1
@@ -37,6 +40,8 @@ type Config struct {
 	Address netip.Addr `json:"address"`
 	// UserData is given to cloud-init as it is.
 	UserData []byte `json:"userData"`
+	// SSHKeys are given to cloud-init for the image's default user.
+	SSHKeys []string `json:"sshKeys,omitempty"`
 	// Hosts are added to /etc/hosts.
 	Hosts map[string]netip.Addr `json:"hosts,omitempty"`
 }
@@ -100,11 +105,8 @@ func Open(dir string, network *Network) (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := json.Unmarshal(data, &m.record); err != nil {
+	if err := versioned.Decode(data, formatVersion, &m.record); err != nil {
 		return nil, fmt.Errorf("read machine in %s: %w", dir, err)
-	}
-	if m.Version > formatVersion {
-		return nil, fmt.Errorf("machine in %s has format %d, and this program reads up to %d", dir, m.Version, formatVersion)
 	}
 	return m, nil
 }
@@ -129,7 +131,11 @@ func (m *Machine) Running() bool { return m.pid() != 0 }
 // Command returns a command that runs args in the machine as root, with the command's standard
 // streams and exit code. With terminal set, the command's streams must be a terminal.
 func (m *Machine) Command(ctx context.Context, terminal bool, args ...string) *exec.Cmd {
-	return m.runc(ctx, append([]string{"exec", "--tty=" + strconv.FormatBool(terminal), m.Cgroup}, args...)...)
+	cmd := m.runc(ctx, append([]string{"exec", "--tty=" + strconv.FormatBool(terminal), m.Cgroup}, args...)...)
+	// runc passes this signal on; were runc killed, the command would run on.
+	cmd.Cancel = func() error { return cmd.Process.Signal(unix.SIGTERM) }
+	cmd.WaitDelay = 5 * time.Second
+	return cmd
 }
 
 // Wait returns once the machine is off, and reports whether it asked to be rebooted.
@@ -159,10 +165,6 @@ func awaitExit(ctx context.Context, pid int) error {
 	if err == nil {
 		err = conn.Read(func(fd uintptr) bool {
 			ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-			if ready > 0 {
-				// It is ours to reap if this process has made itself a subreaper.
-				_ = unix.Waitid(unix.P_PIDFD, int(fd), new(unix.Siginfo), unix.WEXITED|unix.WNOHANG, nil)
-			}
 			return ready > 0
 		})
 	}

@@ -3,6 +3,7 @@ package machine
 import (
 	"crypto/rand"
 	"encoding/hex"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"os"
@@ -31,6 +32,14 @@ func (m *Machine) prepareRoot() error {
 	for _, name := range slices.Sorted(maps.Keys(m.Hosts)) {
 		hosts += fmt.Sprintf("%s %s\n", m.Hosts[name], name)
 	}
+	metadata, err := json.Marshal(struct {
+		ID       string   `json:"instance-id"`
+		Hostname string   `json:"local-hostname"`
+		Keys     []string `json:"public-keys,omitempty"`
+	}{m.Name, m.Name, m.SSHKeys})
+	if err != nil {
+		return err
+	}
 	const seed = "var/lib/cloud/seed/nocloud/"
 	files := []struct {
 		path, content string
@@ -40,7 +49,7 @@ func (m *Machine) prepareRoot() error {
 		{"etc/hosts", hosts, 0o644},
 		{"etc/machine-id", randomHex(16) + "\n", 0o444},
 		{"etc/resolv.conf", fmt.Sprintf("nameserver %s\n", m.network.Gateway), 0o644},
-		{seed + "meta-data", fmt.Sprintf("instance-id: %q\nlocal-hostname: %[1]q\n", m.Name), 0o600},
+		{seed + "meta-data", string(metadata), 0o600},
 		{seed + "user-data", string(m.UserData), 0o600},
 		{"usr/sbin/modprobe", modprobe, 0o755},
 		{"usr/lib/systemd/system-shutdown/note-reboot", noteReboot, 0o755},

@@ -39,7 +39,7 @@ type InstanceGroupSpec struct {
 	// Image is the operating system image.
 	Image string `json:"image,omitempty"`
 	// MachineType is the cloud's type of machine. On AWS, several may be given with commas between.
-	MachineType string `json:"machineType,omitempty" cloud:"aws,gce"`
+	MachineType string `json:"machineType,omitempty" cloud:"aws,gce,local"`
 	// Subnets name the cluster's subnets that the machines are placed in.
 	Subnets []string `json:"subnets,omitempty"`
 	// Zones places the machines within a regional subnet. Default: the zones of the subnets.

@@ -1,0 +1,96 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/cloud/local/api"
+)
+
+// keepGroups tries again while a group cannot launch, and sleeps otherwise.
+func (d *daemon) keepGroups() {
+	failing := func(state *api.State) bool {
+		for _, group := range state.Groups {
+			if group.LaunchError != "" {
+				return true
+			}
+		}
+		return false
+	}
+	for d.await(d.ctx, failing) == nil && d.pause() {
+		d.report("fill groups", d.update(func(*api.State) error { return nil }))
+	}
+}
+
+func (d *daemon) putGroup(_ context.Context, template api.Template) error {
+	return d.update(func(state *api.State) error {
+		group := state.Groups[template.Name]
+		if group == nil {
+			group = &api.Group{}
+			state.Groups[template.Name] = group
+		}
+		group.Template, group.RetryAt = template, time.Time{}
+		group.Desired = max(min(group.Desired, group.Max), group.Min, len(state.Live(group.Name)))
+		return nil
+	})
+}
+
+func (d *daemon) deleteGroup(ctx context.Context, name string) error {
+	var ids []string
+	err := d.update(func(state *api.State) error {
+		delete(state.Groups, name)
+		for id, m := range state.Machines {
+			if m.Group == name {
+				m.State, ids = cloud.Terminating, append(ids, id)
+			}
+		}
+		return nil
+	})
+	for _, id := range ids {
+		err = errors.Join(err, d.settle(id, nil))
+	}
+	return errors.Join(err, ctx.Err())
+}
+
+func (d *daemon) surge(_ context.Context, count api.Count) error {
+	return d.update(func(state *api.State) error {
+		group := state.Groups[count.Group]
+		if group == nil {
+			return fmt.Errorf("cluster %s has no group %q", state.Settings.Cluster, count.Group)
+		}
+		group.Desired = max(count.Count, len(state.Live(group.Name)))
+		return state.Fault(api.FaultAPI)
+	})
+}
+
+func (d *daemon) remove(_ context.Context, removal api.Removal) error {
+	if err := d.state().Fault(api.FaultAPI); err != nil {
+		return err
+	}
+	return d.retire(removal)
+}
+
+func (d *daemon) terminate(_ context.Context, id string) error {
+	if _, err := find(d.state(), id); err != nil {
+		return err
+	}
+	return d.retire(api.Removal{ID: id})
+}
+
+// retire returns once the machine is gone. Its replacement starts meanwhile, as in a cloud.
+func (d *daemon) retire(removal api.Removal) error {
+	return d.settle(removal.ID, func(state *api.State) error {
+		m := state.Machines[removal.ID]
+		if m == nil || m.State == cloud.Terminating {
+			return nil
+		}
+		m.State = cloud.Terminating
+		if group := state.Groups[m.Group]; group != nil && removal.Shrink {
+			group.Desired--
+		}
+		return nil
+	})
+}

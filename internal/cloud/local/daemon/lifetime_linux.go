@@ -1,0 +1,112 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/keelson/keelson/internal/cloud/local/api"
+	"github.com/keelson/keelson/internal/machine"
+)
+
+const (
+	lockPoll    = 10 * time.Millisecond
+	stopTimeout = time.Minute
+	// reapTimeout is how long init gets to take a dead daemon off the process list.
+	reapTimeout = 3 * time.Second
+)
+
+// Check reports what this host lacks to run a local cluster.
+func Check() error { return machine.Check() }
+
+func (d Dir) network() *machine.Network {
+	return &machine.Network{
+		Path:     d.path("network"),
+		Gateway:  netip.MustParseAddr(api.BalancerAddress),
+		Services: []netip.Addr{netip.MustParseAddr(api.ServiceAddress)},
+	}
+}
+
+// lock makes this process the directory's owner until the file is closed, or else returns the
+// owner's ID. A record lock is used because the kernel names its holder, and no child inherits it.
+func (d Dir) lock() (held *os.File, owner int, err error) {
+	file, err := os.OpenFile(d.path("lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, 0, err
+	}
+	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	if err = unix.FcntlFlock(file.Fd(), unix.F_SETLK, &lock); err == nil {
+		return file, 0, nil
+	}
+	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
+		err = unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock)
+	}
+	return nil, int(lock.Pid), errors.Join(err, file.Close())
+}
+
+// Destroy ends the daemon and removes all that the cluster has on the host. It needs no daemon
+// and no readable record, and may be repeated.
+func (d Dir) Destroy(ctx context.Context) error {
+	// Without a record no new daemon starts.
+	if err := os.RemoveAll(d.path("state.json")); err != nil {
+		return err
+	}
+	lock, killed, err := d.seize(ctx)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := d.removeMachinesBut(ctx, nil); err != nil {
+		return err
+	}
+	if err := d.network().Remove(); err != nil {
+		return err
+	}
+	for end := time.Now().Add(reapTimeout); killed > 0 && unix.Kill(killed, 0) == nil && time.Now().Before(end); {
+		time.Sleep(lockPoll)
+	}
+	return os.RemoveAll(string(d))
+}
+
+// seize kills the directory's owner, if it has one, and takes its place.
+func (d Dir) seize(ctx context.Context) (lock *os.File, killed int, err error) {
+	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
+	defer cancel()
+	for {
+		lock, owner, err := d.lock()
+		if lock != nil || err != nil {
+			return lock, killed, err
+		}
+		if owner > 0 && unix.Kill(owner, unix.SIGKILL) == nil {
+			killed = owner
+		}
+		select {
+		case <-ctx.Done():
+			return nil, 0, fmt.Errorf("stop process %d, which holds %s: %w", owner, d, ctx.Err())
+		case <-time.After(lockPoll):
+		}
+	}
+}
+
+func (d Dir) removeMachinesBut(ctx context.Context, keep map[string]*api.Machine) error {
+	entries, err := os.ReadDir(d.path("machines"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	var removals errgroup.Group
+	for _, entry := range entries {
+		if keep[entry.Name()] == nil {
+			removals.Go(func() error { return machine.Remove(ctx, d.path("machines", entry.Name()), d.network()) })
+		}
+	}
+	return removals.Wait()
+}
