@@ -3,7 +3,7 @@ package spec
 // EtcdCluster is one etcd cluster of the control plane.
 type EtcdCluster struct {
 	// Name is main, or events for the cluster that holds only Events.
-	Name string `json:"name" enum:"main,events"`
+	Name string `json:"name"`
 	// Members are 1, 3 or 5, each on its own control-plane group.
 	Members []EtcdMember `json:"etcdMembers,omitempty"`
 	// Version is the etcd release. Default: the one that Keelson pins.

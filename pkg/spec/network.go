@@ -13,7 +13,7 @@ type Subnet struct {
 	// Name is what groups call the subnet.
 	Name string `json:"name"`
 	// Type says whether machines here have public addresses. Utility subnets hold balancers and gateways.
-	Type string `json:"type,omitempty" enum:"Public,Private,Utility,DualStack"`
+	Type string `json:"type,omitempty" enum:"Public,Private,Utility,DualStack" cloud:"aws,gce"`
 	// Zone is the subnet's zone.
 	Zone string `json:"zone,omitempty"`
 	// Region is the subnet's region.

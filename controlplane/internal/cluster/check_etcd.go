@@ -1,0 +1,103 @@
+package cluster
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/blang/semver/v4"
+
+	"github.com/keelson/keelson/pkg/spec"
+)
+
+// checkEtcd also takes out of the view what it reports as unsupported.
+func (c *checker) checkEtcd() {
+	s := &c.Cluster.Spec
+	groups := map[string]*spec.InstanceGroup{}
+	for _, g := range c.Groups {
+		groups[g.Metadata.Name] = g
+	}
+	names := map[string]bool{}
+	var kept []spec.EtcdCluster
+	for i, etcd := range s.EtcdClusters {
+		p := c.spec.at("etcdClusters").index(i)
+		p.at("name").unique(names, etcd.Name)
+		if etcd.Name != "main" && etcd.Name != "events" {
+			p.at("name").unsupportedf("the etcd cluster %q; Keelson runs main and events", etcd.Name)
+			continue
+		}
+		c.checkMembers(p, etcd, groups)
+		checkEtcdSettings(p, &etcd)
+		kept = append(kept, etcd)
+	}
+	if !names["main"] {
+		c.spec.at("etcdClusters").errorf("needs an etcd cluster named main")
+	}
+	s.EtcdClusters = kept
+}
+
+func (c *checker) checkMembers(p place, etcd spec.EtcdCluster, groups map[string]*spec.InstanceGroup) {
+	p = p.at("etcdMembers")
+	switch n := len(etcd.Members); {
+	case n == 0:
+		c.unfinished(Partial, p, "etcd %s has no members, and each needs a control-plane group", etcd.Name)
+	case n%2 == 0:
+		p.errorf("etcd %s has an even number of members, %d; use 1, 3 or 5", etcd.Name, n)
+	case n > 5:
+		p.errorf("etcd %s has %d members; use 1, 3 or 5", etcd.Name, n)
+	}
+	names, used := map[string]bool{}, map[string]bool{}
+	for i, member := range etcd.Members {
+		p.index(i).at("name").dnsName(member.Name, 63)
+		p.index(i).at("name").unique(names, member.Name)
+		at := p.index(i).at("instanceGroup")
+		at.unique(used, member.InstanceGroup)
+		switch g := groups[member.InstanceGroup]; {
+		case g == nil:
+			c.unfinished(Partial, at, "there is no group %q", member.InstanceGroup)
+		case g.Spec.Role != spec.RoleControlPlane:
+			at.errorf("the group %q has the role %s, not ControlPlane", member.InstanceGroup, g.Spec.Role)
+		case *g.Spec.MaxSize > 1:
+			c.sources[g].at("maxSize").errorf("must be 1 for a group with an etcd member; add groups to grow the control plane")
+		}
+	}
+	for _, g := range c.Groups {
+		if g.Spec.Role == spec.RoleControlPlane && !used[g.Metadata.Name] {
+			c.unfinished(Edited, c.sources[g].at("role"), "the control-plane group %s has no member of etcd %s", g.Metadata.Name, etcd.Name)
+		}
+	}
+}
+
+// managedEnv matches the variables that decide a member's identity, data and safety.
+var managedEnv = regexp.MustCompile(`^ETCD_(NAME|DATA_DIR|WAL_DIR|FORCE_NEW_CLUSTER|CONFIG_FILE|INITIAL_(CLUSTER|ADVERTISE).*|` +
+	`(LISTEN|ADVERTISE)_(CLIENT|PEER)_URLS|(PEER_)?(CERT_FILE|KEY_FILE|TRUSTED_CA_FILE|CLIENT_CERT_AUTH))$`)
+
+func checkEtcdSettings(p place, etcd *spec.EtcdCluster) {
+	if etcd.Version != "" {
+		if v, err := semver.Parse(strings.TrimPrefix(etcd.Version, "v")); err != nil {
+			p.at("version").errorf("%q is not a full release such as 3.6.5", etcd.Version)
+		} else if v.LT(semver.Version{Major: 3, Minor: 6}) {
+			p.at("version").unsupportedf("etcd before 3.6")
+			etcd.Version = ""
+		}
+	}
+	var kept []spec.EnvVar
+	for i, v := range etcd.Manager.Env {
+		at := p.at("manager.env").index(i).at("name")
+		at.matches(variableName, v.Name, "a variable's name")
+		switch {
+		case strings.HasPrefix(v.Name, "ETCD_MANAGER_"):
+			at.unsupportedf("etcd-manager's own settings; see backupInterval and backupRetentionDays")
+		case managedEnv.MatchString(v.Name):
+			at.errorf("%s is set by protokube", v.Name)
+		default:
+			kept = append(kept, v)
+		}
+	}
+	etcd.Manager.Env = kept
+	for i, url := range etcd.Manager.ListenMetricsURLs {
+		p.at("manager.listenMetricsURLs").index(i).url(url, "http", "https")
+	}
+	for i, url := range etcd.Manager.ListenClientHTTPURLs {
+		p.at("manager.listenClientHTTPURLs").index(i).url(url, "http", "https")
+	}
+}

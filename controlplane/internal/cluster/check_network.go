@@ -1,0 +1,163 @@
+package cluster
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/keelson/keelson/pkg/spec"
+)
+
+const (
+	widestServices = 12 // the API server's limit
+	narrowest      = 28 // clouds refuse a smaller subnet, and DNS needs the tenth Service address
+	maxRanges      = 1000
+)
+
+// part returns the nth of the ranges that are extra bits longer than an IPv4 range.
+func part(whole netip.Prefix, extra, n int) netip.Prefix {
+	bits := whole.Bits() + extra
+	addr := whole.Masked().Addr().As4()
+	binary.BigEndian.PutUint32(addr[:], binary.BigEndian.Uint32(addr[:])+uint32(n)<<(32-min(bits, 32)))
+	return netip.PrefixFrom(netip.AddrFrom4(addr), bits)
+}
+
+// block is an IPv4 range of the spec. It is invalid, and overlaps nothing, if it is absent or was reported.
+type block struct {
+	netip.Prefix
+	at place
+}
+
+func (p place) block(text string) block {
+	prefix, err := netip.ParsePrefix(text)
+	switch {
+	case text == "":
+	case err != nil || !prefix.Addr().Is4():
+		p.errorf("must be an IPv4 range such as 10.0.0.0/16, not %.80q", text)
+	case prefix != prefix.Masked():
+		p.errorf("%s does not start at the beginning of its range; did you mean %s?", prefix, prefix.Masked())
+	default:
+		if prefix.Bits() > narrowest {
+			p.errorf("%s is too small; use /%d or larger", prefix, narrowest)
+		}
+		return block{prefix, p}
+	}
+	return block{at: p}
+}
+
+func (b block) size() int { return 1 << (32 - b.Bits()) }
+
+func (b block) apart(others ...block) {
+	for _, other := range others {
+		if b.Overlaps(other.Prefix) {
+			b.at.errorf("%s overlaps %s, %s", b.Prefix, other.at.path, other.Prefix)
+		}
+	}
+}
+
+func (c *checker) checkNetwork() {
+	s, p := &c.Cluster.Spec, c.spec
+	if len(s.Subnets)+len(s.AdditionalNetworkCIDRs) > maxRanges {
+		p.at("subnets").errorf("there are more subnets and ranges than the limit of %d", maxRanges)
+		return
+	}
+	networks := []block{p.at("networkCIDR").block(s.NetworkCIDR)}
+	for i, text := range s.AdditionalNetworkCIDRs {
+		b := p.at("additionalNetworkCIDRs").index(i).block(text)
+		b.apart(networks...)
+		networks = append(networks, b)
+	}
+	networks = slices.DeleteFunc(networks, func(b block) bool { return !b.IsValid() })
+	subnets := c.checkSubnets(networks)
+	if len(networks) == 0 {
+		networks = subnets
+	}
+	c.checkPodAddresses(networks)
+
+	for key, list := range map[string][]string{
+		"kubernetesApiAccess": s.KubernetesAPIAccess, "sshAccess": s.SSHAccess, "nodePortAccess": s.NodePortAccess,
+	} {
+		for i, text := range list {
+			if _, err := netip.ParsePrefix(text); err != nil && !strings.HasPrefix(text, "pl-") {
+				p.at(key).index(i).errorf("must be a range such as 203.0.113.7/32, or a prefix list's ID, not %.80q", text)
+			}
+		}
+	}
+}
+
+func (c *checker) checkSubnets(networks []block) []block {
+	s := &c.Cluster.Spec
+	var subnets []block
+	names, room := map[string]bool{}, map[string]int{}
+	for i, subnet := range s.Subnets {
+		p := c.spec.at("subnets").index(i)
+		p.at("name").required(subnet.Name)
+		p.at("name").unique(names, subnet.Name)
+		b := p.at("cidr").block(subnet.CIDR)
+		if !b.IsValid() {
+			continue
+		}
+		b.apart(subnets...)
+		subnets, room[subnet.Name] = append(subnets, b), b.size()-4
+		holds := func(network block) bool { return network.Contains(b.Addr()) && network.Bits() <= b.Bits() }
+		if len(networks) > 0 && !slices.ContainsFunc(networks, holds) {
+			b.at.errorf("%s is outside networkCIDR and additionalNetworkCIDRs", b.Prefix)
+		}
+	}
+	for _, g := range c.Groups {
+		total, known := 0, len(g.Spec.Subnets) > 0
+		for _, name := range g.Spec.Subnets {
+			total, known = total+room[name], known && room[name] > 0
+		}
+		if known && total < *g.Spec.MaxSize {
+			c.sources[g].at("maxSize").errorf("the group's subnets are too small: they hold %d machines, not %d", total, *g.Spec.MaxSize)
+		}
+	}
+	for i, subnet := range s.API.LoadBalancer.Subnets {
+		if !names[subnet.Name] {
+			c.spec.at("api.loadBalancer.subnets").index(i).errorf("the cluster has no subnet %q", subnet.Name)
+		}
+	}
+	return subnets
+}
+
+func (c *checker) checkPodAddresses(networks []block) {
+	s, p := &c.Cluster.Spec, c.spec
+	p.at("nonMasqueradeCIDR").block(s.NonMasqueradeCIDR)
+	pods, services := p.at("podCIDR").block(s.PodCIDR), p.at("serviceClusterIPRange").block(s.ServiceClusterIPRange)
+	if services.IsValid() && services.Bits() < widestServices {
+		services.at.errorf("%s is too large; use /%d or smaller", services.Prefix, widestServices)
+	}
+	if dns, _ := netip.ParseAddr(s.KubeDNS.ServerIP); services.IsValid() && services.Bits() <= narrowest && !services.Contains(dns) {
+		p.at("kubeDNS.serverIP").errorf("%q is not an address in serviceClusterIPRange, %s", s.KubeDNS.ServerIP, services.Prefix)
+	}
+	services.apart(pods)
+	if takesMachineAddresses(s.Networking) {
+		return
+	}
+	pods.apart(networks...)
+	services.apart(networks...)
+
+	nodes := 0
+	for _, g := range c.Groups {
+		if g.Spec.Role != spec.RoleBastion {
+			nodes += *g.Spec.MaxSize
+		}
+	}
+	mask, ok := s.KubeControllerManager.Int("nodeCIDRMaskSize")
+	if !ok {
+		mask = 24
+	}
+	if mask < 1 || mask > 30 {
+		p.at("kubeControllerManager.nodeCIDRMaskSize").errorf("must be from 1 to 30, not %d", mask)
+	} else if pods.IsValid() && pods.size()>>(32-mask) < max(nodes, 1) {
+		pods.at.errorf("%s is too small: it holds a /%d for %d nodes, and the groups may grow to %d",
+			pods.Prefix, mask, pods.size()>>(32-mask), nodes)
+	}
+}
+
+// takesMachineAddresses reports whether pods get their addresses from the machines' own network.
+func takesMachineAddresses(n spec.Networking) bool {
+	return n.AmazonVPC != nil || n.Cilium.Text("ipam") == "eni"
+}

@@ -1,0 +1,169 @@
+// Package cluster reads the documents of one cluster: it classes every field, fills in the
+// defaults and checks the whole, without a store, a cloud or a network.
+package cluster
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/keelson/keelson/controlplane/internal/document"
+	"github.com/keelson/keelson/controlplane/internal/schema"
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/pkg/spec"
+)
+
+// Set is one cluster's documents, and a completed view of their honoured fields.
+// The view is sound only if the report that came with it has no errors.
+type Set struct {
+	Cluster *spec.Cluster
+	Groups  []*spec.InstanceGroup // sorted by name
+	SSHKeys []string
+	// ReleaseURL is where Kubernetes' files are, if kubernetesVersion is a URL.
+	ReleaseURL string
+	// Scheduler holds the fields of a KubeSchedulerConfiguration document.
+	Scheduler spec.Settings
+	// Objects are the documents of other kinds, which are applied to the cluster.
+	Objects   []*document.Document
+	Documents []*document.Document
+}
+
+// Report holds all that is to be said about a spec.
+type Report schema.Report
+
+// Err returns the report's errors as one, or nil.
+func (r *Report) Err() error {
+	errs := make([]error, len(r.Errors))
+	for i, p := range r.Errors {
+		errs[i] = p
+	}
+	return errors.Join(errs...)
+}
+
+// Add appends another report.
+func (r *Report) Add(other *Report) {
+	r.Errors = append(r.Errors, other.Errors...)
+	r.Unsupported = append(r.Unsupported, other.Unsupported...)
+	r.Warnings = append(r.Warnings, other.Warnings...)
+}
+
+// Stage says how finished a spec must be. What a stage lets pass is a warning.
+type Stage int
+
+// The stages.
+const (
+	// Final is a spec that a cluster can be built from.
+	Final Stage = iota
+	// Edited lets a control-plane group be without an etcd member, as it is between two edits.
+	Edited
+	// Partial also lets groups be missing, as they are while files are stored one by one.
+	Partial
+)
+
+// Options configures Parse.
+type Options struct {
+	Providers map[string]cloud.Provider
+	Stage     Stage
+}
+
+// Stored parses a cluster's documents as the store holds them.
+// Their lines are those of `get all -o yaml`.
+func Stored(name, documents string) ([]*document.Document, error) {
+	return document.Parse(name+" (stored)", []byte(documents))
+}
+
+// Read is Parse for a stored spec.
+func Read(name, documents string, providers map[string]cloud.Provider) (*Set, *Report) {
+	docs, err := Stored(name, documents)
+	if p, ok := errors.AsType[document.Problem](err); ok {
+		return &Set{}, &Report{Errors: []document.Problem{p}}
+	}
+	return Parse(docs, Options{Providers: providers})
+}
+
+// Parse completes and checks one cluster's documents, and reports all problems at once.
+func Parse(docs []*document.Document, opts Options) (*Set, *Report) {
+	c := &checker{Set: &Set{Documents: docs}, opts: opts, sources: map[*spec.InstanceGroup]place{}}
+	c.decode()
+	if c.Cluster == nil {
+		c.checkAlone()
+	} else {
+		c.checkCloud()
+		c.complete()
+		c.check()
+		c.completeForCloud()
+	}
+	return c.Set, c.report.tidy()
+}
+
+// checker holds the state of one Parse.
+type checker struct {
+	*Set
+	opts    Options
+	report  Report
+	spec    place // the Cluster document's spec
+	sources map[*spec.InstanceGroup]place
+}
+
+// place is a path in a document, at which problems can be reported.
+type place struct {
+	report *Report
+	doc    *document.Document
+	path   string
+}
+
+func (p place) at(path string) place {
+	p.path = strings.TrimPrefix(p.path+"."+path, ".")
+	return p
+}
+
+func (p place) key(key string) place {
+	p.path = document.Key(p.path, key)
+	return p
+}
+
+func (p place) index(i int) place {
+	p.path = document.Index(p.path, i)
+	return p
+}
+
+func (p place) errorf(format string, args ...any) {
+	p.report.Errors = append(p.report.Errors, p.doc.Problem(p.path, format, args...))
+}
+
+func (p place) warnf(format string, args ...any) {
+	p.report.Warnings = append(p.report.Warnings, p.doc.Problem(p.path, format, args...))
+}
+
+func (p place) unsupportedf(format string, args ...any) {
+	p.report.Unsupported = append(p.report.Unsupported, p.doc.Problem(p.path, "not supported: "+format, args...))
+}
+
+// check reports err, if there is one.
+func (p place) check(err error) {
+	if err != nil {
+		p.errorf("%v", err)
+	}
+}
+
+// unfinished reports what is an error unless the spec may be at the given stage.
+func (c *checker) unfinished(stage Stage, p place, format string, args ...any) {
+	if c.opts.Stage >= stage {
+		p.warnf("%s; `update` needs this put right", fmt.Sprintf(format, args...))
+	} else {
+		p.errorf(format, args...)
+	}
+}
+
+// tidy sorts the problems by position, and drops repeats.
+func (r *Report) tidy() *Report {
+	for _, list := range []*[]document.Problem{&r.Errors, &r.Unsupported, &r.Warnings} {
+		slices.SortFunc(*list, func(a, b document.Problem) int {
+			return cmp.Or(cmp.Compare(a.File, b.File), a.Line-b.Line, cmp.Compare(a.Path, b.Path), cmp.Compare(a.Message, b.Message))
+		})
+		*list = slices.Compact(*list)
+	}
+	return r
+}
