@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -70,18 +67,13 @@ func (l *loading) fetch(ctx context.Context, u *url.URL) ([]byte, error) {
 		if u.Host != "" && u.Host != "localhost" {
 			return nil, errors.New("a file URL needs an absolute path, as in file:///srv/channel.yaml")
 		}
-		file, err := os.Open(u.Path)
-		if err != nil {
-			return nil, errors.Unwrap(err)
-		}
-		defer file.Close()
-		return readAll(file)
+		return manifest.ReadFile(u.Path)
 	}
 	if l.LocalOnly {
 		return nil, errors.New("not read yet")
 	}
 	if u.Scheme == "https" || u.Scheme == "http" {
-		return get(ctx, u)
+		return manifest.Download(ctx, u, manifest.MaxSize)
 	}
 	if l.Read == nil {
 		return nil, fmt.Errorf("the scheme %q is not supported", u.Scheme)
@@ -89,43 +81,3 @@ func (l *loading) fetch(ctx context.Context, u *url.URL) ([]byte, error) {
 	return l.Read(ctx, u.String())
 }
 
-func get(ctx context.Context, u *url.URL) ([]byte, error) {
-	if err := checkEncrypted(u); err != nil {
-		return nil, err
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, u.String(), nil)
-	if err != nil {
-		return nil, errors.Unwrap(err)
-	}
-	client := http.Client{CheckRedirect: func(next *http.Request, via []*http.Request) error {
-		if len(via) >= 10 {
-			return errors.New("more than 10 redirects")
-		}
-		return checkEncrypted(next.URL)
-	}}
-	response, err := client.Do(request)
-	if err != nil {
-		return nil, errors.Unwrap(err) // the outer error quotes the query
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return nil, errors.New(response.Status)
-	}
-	return readAll(response.Body)
-}
-
-// checkEncrypted refuses plain HTTP off this machine: a manifest is applied with an administrator's rights.
-func checkEncrypted(u *url.URL) error {
-	if u.Scheme == "https" || u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback() {
-		return nil
-	}
-	return errors.New("plain http is allowed only on loopback: use https")
-}
-
-func readAll(r io.Reader) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(r, manifest.MaxSize+1))
-	if len(data) > manifest.MaxSize {
-		return nil, manifest.ErrTooLarge
-	}
-	return data, err
-}
