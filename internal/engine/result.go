@@ -11,6 +11,7 @@ type State string
 
 // The states of a resource.
 const (
+	Pending  State = "Pending" // a Loop has not finished its first look
 	InSync   State = "InSync"
 	Planned  State = "Planned" // it differs, and the run only plans
 	Changed  State = "Changed"
@@ -28,7 +29,13 @@ type Result struct {
 	BlockedBy ID // the failed resource at the root
 	Started   time.Time
 	Took      time.Duration
+	// Drift is set by a Loop for a change to a resource that had been in sync.
+	Drift bool
+	// Contested is set by a Loop while something keeps undoing its repairs.
+	Contested bool
 }
+
+func (r Result) good() bool { return r.State == InSync || r.State == Changed }
 
 // Results are in the order in which the resources were given.
 type Results []Result
