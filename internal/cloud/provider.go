@@ -61,6 +61,16 @@ type Platform struct {
 	MetadataCIDRs []string
 	// TimeServers are the cloud's own.
 	TimeServers []string
+	// Addons are the cloud's own, such as its controller manager and its disk driver.
+	Addons []Addon
+}
+
+// Addon is an addon that Keelson picks: a pinned chart, a manifest, or both.
+type Addon struct {
+	// Addon names it and its chart, if any. Its Manifest is not used.
+	spec.Addon
+	// Objects is a YAML or JSON manifest.
+	Objects []byte
 }
 
 // Image is a machine image, pinned.

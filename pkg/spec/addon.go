@@ -2,7 +2,7 @@ package spec
 
 // Addon is something to keep applied: a manifest, or else a Helm chart.
 type Addon struct {
-	// Manifest is the URL of an addon channel or of a plain manifest.
+	// Manifest is the URL or path of an addon channel or of a plain manifest.
 	Manifest string `json:"manifest,omitempty"`
 	// Name is the name of the addon and of its Helm release.
 	Name string `json:"name,omitempty"`
@@ -18,6 +18,10 @@ type Addon struct {
 	Values Settings `json:"values,omitzero"`
 	// DependsOn names the addons that are applied before this one.
 	DependsOn []string `json:"dependsOn,omitempty"`
+	// Recreate allows deleting and creating an object in order to change an immutable field.
+	Recreate bool `json:"recreate,omitempty"`
+	// RemoveData allows deleting the addon's CRDs, Namespaces, PersistentVolumes and claims once it drops them.
+	RemoveData bool `json:"removeData,omitempty"`
 }
 
 // AddonPatch changes an object of a built-in addon.

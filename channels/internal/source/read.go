@@ -80,4 +80,3 @@ func (l *loading) fetch(ctx context.Context, u *url.URL) ([]byte, error) {
 	}
 	return l.Read(ctx, u.String())
 }
-
