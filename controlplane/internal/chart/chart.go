@@ -28,8 +28,6 @@ type Input struct {
 	KubernetesVersion string
 	// CoreDNSImage and ProxyImage are used unless the spec names others.
 	CoreDNSImage, ProxyImage string
-	// ProxyFlags are kube-proxy's, without those that name its node or credentials.
-	ProxyFlags []string
 	// Objects is a manifest of the other objects that were given with the spec. It may be empty.
 	Objects []byte
 	// Cloud holds the cloud's own addons.
@@ -89,7 +87,7 @@ func (r *rendering) addOwn(context.Context) error {
 	}{
 		{"rbac", true, builtin.RBAC},
 		{"kube-proxy", proxy || !set, func() ([]*unstructured.Unstructured, error) {
-			return builtin.KubeProxy(r.Cluster, r.ProxyImage, r.ProxyFlags)
+			return builtin.KubeProxy(r.Cluster, r.ProxyImage)
 		}},
 		{"coredns", true, func() ([]*unstructured.Unstructured, error) {
 			return builtin.CoreDNS(r.Cluster, r.Groups, r.CoreDNSImage)

@@ -44,7 +44,6 @@ func (r *rendering) addUsers(ctx context.Context) error {
 	for i, from := range r.Cluster.Spec.Addons {
 		var err error
 		if from.Chart != "" {
-			from.Name = cmp.Or(from.Name, filepath.Base(from.Chart))
 			_, err = r.add(ctx, cloud.Addon{Addon: from})
 		} else if !isURL(from.Manifest) {
 			if err = r.addFile(from); err != nil {
@@ -58,19 +57,15 @@ func (r *rendering) addUsers(ctx context.Context) error {
 	return nil
 }
 
-func entry(from spec.Addon) channel.Addon {
-	return channel.Addon{
-		Name: from.Name, Namespace: from.Namespace, Version: from.Version,
-		DependsOn: from.DependsOn, Recreate: from.Recreate, RemoveData: from.RemoveData,
-	}
-}
-
 // add renders an addon's chart, if it has one, and adds its other objects.
 func (r *rendering) add(ctx context.Context, from cloud.Addon) (*addon, error) {
 	if err := r.checkName(from.Name); err != nil {
 		return nil, err
 	}
-	a := &addon{Addon: entry(from.Addon)}
+	a := &addon{Addon: channel.Addon{
+		Name: from.Name, Namespace: from.Namespace, Version: from.Version,
+		DependsOn: from.DependsOn, Recreate: from.Recreate, RemoveData: from.RemoveData,
+	}}
 	namespace := cmp.Or(from.Namespace, metav1.NamespaceSystem)
 	if from.Chart != "" {
 		release := helm.Release{
@@ -120,9 +115,7 @@ func (r *rendering) addFile(from spec.Addon) error {
 	entries, _, err := manifest.DecodeChannel(text)
 	if errors.Is(err, manifest.ErrPlainManifest) {
 		base := filepath.Base(from.Manifest)
-		from.Name = cmp.Or(from.Name, strings.TrimSuffix(base, filepath.Ext(base)))
-		entries = []channel.Addon{entry(from)}
-		entries[0].Manifest = base
+		entries = []channel.Addon{{Name: strings.TrimSuffix(base, filepath.Ext(base)), Manifest: base}}
 	} else if err != nil {
 		return err
 	}

@@ -23,7 +23,7 @@ func checkAddons(p place, s *spec.ClusterSpec) {
 			if addon.Repository != "" {
 				at.at("repository").url(addon.Repository, "https", "http", "oci")
 			}
-		case addon.Name+addon.Namespace+addon.Repository+addon.Version != "" || len(addon.Values)+len(addon.DependsOn) > 0:
+		case addon.Name+addon.Namespace+addon.Repository+addon.Version != "" || len(addon.Values)+len(addon.DependsOn) > 0 || addon.Recreate || addon.RemoveData:
 			at.errorf("an entry with manifest takes no other field")
 		case strings.Contains(addon.Manifest, "://"):
 			at.at("manifest").url(addon.Manifest, "https", "http", "file", "s3", "gs")
