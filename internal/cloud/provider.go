@@ -59,6 +59,8 @@ type Platform struct {
 	BundleURL string
 	// MetadataCIDRs are kept from pods.
 	MetadataCIDRs []string
+	// Issuer, if set, is the public URL under which the cloud publishes the service-account keys.
+	Issuer string
 	// TimeServers are the cloud's own.
 	TimeServers []string
 	// Addons are the cloud's own, such as its controller manager and its disk driver.

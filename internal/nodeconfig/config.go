@@ -4,6 +4,8 @@ package nodeconfig
 
 import (
 	"encoding/json"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/keelson/keelson/internal/asset"
@@ -88,6 +90,17 @@ type Network struct {
 
 // Flags maps a flag's name, without dashes, to its values. It is given once for each value.
 type Flags map[string][]string
+
+// Args returns the flags as arguments, sorted by name.
+func (f Flags) Args() []string {
+	var args []string
+	for _, name := range slices.Sorted(maps.Keys(f)) {
+		for _, value := range f[name] {
+			args = append(args, "--"+name+"="+value)
+		}
+	}
+	return args
+}
 
 // Kubelet holds the spec's settings, which nodeup lays over those that it derives from the host.
 type Kubelet struct {

@@ -118,10 +118,18 @@ func (c *Cluster) Connect(ctx context.Context, completed *spec.Cluster) (cloud.I
 	return provider.Connect(ctx, cloud.Ref{
 		Name:     c.Record.Name,
 		UID:      c.Record.UID,
-		StoreURL: c.Env.StoreURL + "/" + c.Record.Name,
+		StoreURL: under(c.Env.StoreURL, c.Record.Name),
 		Spec:     completed,
 		Progress: c.Env.Progress,
 	})
+}
+
+// under returns the URL of a directory in a store. A bucket's URL may end in a query.
+func under(url, dir string) string {
+	if base, query, ok := strings.Cut(url, "?"); ok && strings.Contains(base, "://") {
+		return strings.TrimRight(base, "/") + "/" + dir + "?" + query
+	}
+	return url + "/" + dir
 }
 
 // Author names the person who runs this command, as user@host.

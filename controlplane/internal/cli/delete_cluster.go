@@ -1,0 +1,106 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/controlplane/internal/kubeconfig"
+	"github.com/keelson/keelson/controlplane/internal/update"
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/pki"
+)
+
+type deleteOptions struct {
+	yes    bool
+	output format
+	wait   time.Duration
+	update.DeleteOptions
+}
+
+func newDeleteCluster(a *app) *cobra.Command {
+	var opts deleteOptions
+	cmd := &cobra.Command{
+		Use:   "cluster [CLUSTER]",
+		Short: "Delete a cluster's machines, resources and state",
+		Long:  "Delete a cluster's machines, resources and state. Its etcd backups stay, with the keys that read them.",
+		Example: `  keelson delete cluster demo.k8s.local
+  keelson delete cluster demo.k8s.local --yes --delete-backups`,
+		Args: cobra.MaximumNArgs(1),
+	}
+	output := outputFlag(cmd, formatTable)
+	flags := cmd.Flags()
+	flags.BoolVarP(&opts.yes, "yes", "y", false, "delete; without it, only list")
+	flags.BoolVar(&opts.Unregister, "unregister", false, "remove only the state, and leave the cloud as it is")
+	flags.BoolVar(&opts.Backups, "delete-backups", false, "delete the cluster's etcd backups too")
+	flags.BoolVar(&opts.Volumes, "delete-volumes", false, "delete the volumes of the cluster's claims too")
+	flags.DurationVar(&opts.wait, "wait", 0, "give up after this long (default: ten minutes for each resource)")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		c, err := a.open(cmd.Context(), args)
+		if err != nil {
+			return err
+		}
+		opts.output = *output
+		return a.deleteCluster(cmd.Context(), c, opts)
+	}
+	return cmd
+}
+
+func (a *app) deleteCluster(ctx context.Context, c *access.Cluster, opts deleteOptions) error {
+	if opts.wait > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, opts.wait)
+		defer cancel()
+	}
+	if deletionProtected(c.Record) {
+		return fmt.Errorf("cluster %s has deletionProtection; turn it off with `keelson edit cluster %[1]s --set spec.deletionProtection=false`", c.Record.Name)
+	}
+	owned, err := update.Inventory(ctx, c, opts.DeleteOptions)
+	if err != nil {
+		return err
+	}
+	if err := show(a.Stdout, opts.output, append([]cloud.Owned{}, owned...), func(w io.Writer) { ownedTable(w, owned) }); err != nil {
+		return err
+	}
+	if !opts.yes {
+		fmt.Fprintf(a.Stderr, "Nothing was deleted. Add --yes to delete cluster %s.\n", c.Record.Name)
+		return nil
+	}
+	keys, keysErr := c.Keys(ctx)
+	if err := update.Delete(ctx, c, opts.DeleteOptions); err != nil {
+		return errors.Join(err, errors.New("the cluster's state is kept; run the command again to go on"))
+	}
+	fmt.Fprintf(a.Stderr, "Deleted cluster %s.\n", c.Record.Name)
+	if keysErr != nil || opts.Unregister {
+		return nil
+	}
+	if !opts.Backups {
+		fmt.Fprintf(a.Stderr, "Its etcd backups are kept under the UID %s.\n", c.Record.UID)
+	}
+	file, err := kubeconfig.Find("")
+	if err == nil {
+		err = file.Remove(c.Record.Name, []byte(keys.Primary(pki.Kubernetes).Public))
+	}
+	if err != nil {
+		fmt.Fprintln(a.Stderr, "Warning:", err)
+	}
+	return nil
+}
+
+func ownedTable(w io.Writer, owned []cloud.Owned) {
+	if len(owned) > 0 {
+		row(w, "RESOURCE", "FATE", "PROOF")
+	}
+	for _, o := range owned {
+		fate := "delete"
+		if o.Keep != "" {
+			fate = "keep: " + o.Keep
+		}
+		row(w, string(o.ID), fate, o.Proof)
+	}
+}

@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/controlplane/internal/kubeconfig"
+	"github.com/keelson/keelson/internal/nodeconfig"
+	"github.com/keelson/keelson/internal/pki"
+	"github.com/keelson/keelson/pkg/spec"
+)
+
+type exportOptions struct {
+	admin    time.Duration
+	user     string
+	internal bool
+	server   string
+	path     string
+}
+
+func (o *exportOptions) addFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.DurationVar(&o.admin, "admin", 0, "add an admin credential that lasts this long, as in --admin=1h")
+	flags.Lookup("admin").NoOptDefVal = access.AdminLifetime.String()
+	flags.StringVar(&o.user, "user", "", "use this existing user of the kubeconfig")
+	flags.BoolVar(&o.internal, "internal", false, "use the balancer's internal address")
+	flags.StringVar(&o.server, "api-server", "", "use this URL for the API")
+	flags.StringVar(&o.path, "kubeconfig", "", "the file to write (else KUBECONFIG, or ~/.kube/config)")
+	cmd.MarkFlagsMutuallyExclusive("admin", "user")
+}
+
+func newExportKubeconfig(a *app) *cobra.Command {
+	var opts exportOptions
+	cmd := &cobra.Command{
+		Use:     "kubeconfig [CLUSTER]",
+		Aliases: []string{"kubecfg"},
+		Short:   "Add a cluster to your kubeconfig",
+		Example: `  keelson export kubeconfig demo.k8s.local --admin
+  keelson export kubeconfig demo.k8s.local --user my-oidc --internal`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			c, err := a.open(cmd.Context(), args)
+			if err != nil {
+				return err
+			}
+			return a.exportKubeconfig(cmd.Context(), c, opts)
+		},
+	}
+	opts.addFlags(cmd)
+	return cmd
+}
+
+func (a *app) exportKubeconfig(ctx context.Context, c *access.Cluster, opts exportOptions) error {
+	if opts.admin < 0 {
+		return errors.New("--admin takes a positive duration")
+	}
+	published, err := c.Published(ctx)
+	if err != nil {
+		return err
+	}
+	outputs, err := c.Outputs(ctx)
+	if err != nil {
+		return err
+	}
+	keys, err := c.Keys(ctx)
+	if err != nil {
+		return err
+	}
+	entry := kubeconfig.Entry{
+		Name: c.Record.Name, User: opts.user, CA: keys.Bundle(pki.Kubernetes),
+		Server: "https://" + outputs.API, ServerName: nodeconfig.APIName(c.Record.Name),
+	}
+	_, port, _ := net.SplitHostPort(outputs.API) // the cloud gives both
+	switch s := published.Cluster.Spec; {
+	case opts.server != "":
+		entry.Server = opts.server
+	case opts.internal:
+		entry.Server = "https://" + net.JoinHostPort(outputs.Internal, strconv.Itoa(nodeconfig.APIPort))
+	case s.API.LoadBalancer.SSLCertificate != "" && opts.admin == 0:
+		// The balancer shows the user's own certificate, and passes no client certificate on.
+		entry.Server, entry.ServerName, entry.CA = "https://"+s.MasterPublicName, "", nil
+	case s.Topology.DNS.Type == spec.DNSPublic || s.Topology.DNS.Type == spec.DNSPrivate:
+		entry.Server, entry.ServerName = "https://"+net.JoinHostPort(s.MasterPublicName, port), ""
+	}
+	if opts.admin > 0 {
+		admin, err := access.IssueAdmin(keys, opts.admin)
+		if err != nil {
+			return err
+		}
+		entry.Certificate, entry.Key = admin.Certificate, admin.Key
+	}
+	file, err := kubeconfig.Find(opts.path)
+	if err != nil {
+		return err
+	}
+	if err := file.Merge(entry); err != nil {
+		return err
+	}
+	fmt.Fprintf(a.Stderr, "The current context in %s is now %s.\n", file.Path, entry.Name)
+	if opts.admin == 0 && opts.user == "" {
+		fmt.Fprintln(a.Stderr, "No credential was added; pass --admin or --user for one.")
+	}
+	return nil
+}

@@ -1,0 +1,138 @@
+package compile
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/keelson/keelson/controlplane/internal/component"
+	"github.com/keelson/keelson/internal/nodeconfig"
+	"github.com/keelson/keelson/pkg/spec"
+)
+
+const roleLabelPrefix = "node-role.kubernetes.io/"
+
+var roleNames = map[spec.Role]string{spec.RoleControlPlane: "control-plane", spec.RoleAPIServer: "api-server", spec.RoleNode: "node"}
+
+// node adds the role's label, and keeps workloads and balancers off machines that run an API server.
+func (in *Input) node(g *spec.InstanceGroup) nodeconfig.Node {
+	role := roleLabelPrefix + roleNames[g.Spec.Role]
+	labels := map[string]string{role: "", spec.GroupLabel: g.Metadata.Name}
+	node := component.Node(in.Cluster, g)
+	if g.Spec.Role != spec.RoleNode {
+		labels["node.kubernetes.io/exclude-from-external-load-balancers"] = ""
+		if !slices.ContainsFunc(node.Taints, func(t nodeconfig.Taint) bool { return t.Key == role }) {
+			node.Taints = append(node.Taints, nodeconfig.Taint{Key: role, Effect: "NoSchedule"})
+		}
+	}
+	maps.Copy(labels, node.Labels)
+	node.Labels = labels
+	return node
+}
+
+func (in *Input) kubeletDefaults() spec.Settings {
+	c := &in.Cluster.Spec
+	return spec.Settings{
+		"clusterDNS":    []any{c.KubeDNS.ServerIP},
+		"clusterDomain": c.ClusterDNSDomain,
+		"authentication": spec.Settings{
+			"anonymous": spec.Settings{"enabled": false},
+			"webhook":   spec.Settings{"enabled": true},
+		},
+		"authorization": spec.Settings{"mode": "Webhook"},
+	}
+}
+
+func flags(values map[string]string) nodeconfig.Flags {
+	out := nodeconfig.Flags{}
+	for name, value := range values {
+		out[name] = []string{value}
+	}
+	return out
+}
+
+func (in *Input) control(role spec.Role) *nodeconfig.Control {
+	if role == spec.RoleNode {
+		return nil
+	}
+	c := &in.Cluster.Spec
+	control := &nodeconfig.Control{
+		APIServer:  component.APIServer(in.Cluster, in.apiServerFlags()),
+		SANs:       in.sans(),
+		Encryption: in.Encryption,
+	}
+	control.APIServer.Image = in.image(control.APIServer.Image, in.Bundle.Images.APIServer)
+	if role != spec.RoleControlPlane {
+		return control
+	}
+	manager := component.ControllerManager(in.Cluster, flags(map[string]string{
+		"cluster-name":                    in.Cluster.Metadata.Name,
+		"allocate-node-cidrs":             "true",
+		"cluster-cidr":                    c.PodCIDR,
+		"service-cluster-ip-range":        c.ServiceClusterIPRange,
+		"use-service-account-credentials": "true",
+		"profiling":                       "false",
+	}))
+	manager.Image = in.image(manager.Image, in.Bundle.Images.ControllerManager)
+	scheduler := component.Scheduler(in.Cluster, nil, in.Scheduler)
+	scheduler.Image = in.image(scheduler.Image, in.Bundle.Images.Scheduler)
+	control.ControllerManager, control.Scheduler = &manager, &scheduler
+	return control
+}
+
+func (in *Input) apiServerFlags() nodeconfig.Flags {
+	c := &in.Cluster.Spec
+	issuer := in.Platform.Issuer
+	if issuer == "" {
+		issuer = "https://" + nodeconfig.APIName(in.Cluster.Metadata.Name)
+	}
+	values := map[string]string{
+		"service-cluster-ip-range":           c.ServiceClusterIPRange,
+		"authorization-mode":                 "Node,RBAC",
+		"enable-admission-plugins":           "NodeRestriction",
+		"anonymous-auth":                     "false",
+		"allow-privileged":                   "true",
+		"profiling":                          "false",
+		"service-account-issuer":             issuer,
+		"api-audiences":                      "kubernetes.svc.default",
+		"kubelet-preferred-address-types":    "InternalIP",
+		"requestheader-allowed-names":        "aggregator",
+		"requestheader-username-headers":     "X-Remote-User",
+		"requestheader-group-headers":        "X-Remote-Group",
+		"requestheader-extra-headers-prefix": "X-Remote-Extra-",
+	}
+	if in.Platform.Issuer != "" {
+		values["service-account-jwks-uri"] = issuer + "/openid/v1/jwks"
+	}
+	if c.Authorization.AlwaysAllow != nil {
+		values["authorization-mode"] = "AlwaysAllow"
+	}
+	for _, etcd := range c.EtcdClusters {
+		port, _ := nodeconfig.EtcdPorts(etcd.Name)
+		switch url := fmt.Sprintf("https://127.0.0.1:%d", port); etcd.Name {
+		case "main":
+			values["etcd-servers"] = url
+		case "events":
+			values["etcd-servers-overrides"] = "/events#" + url
+		}
+	}
+	return flags(values)
+}
+
+// ProxyFlags returns kube-proxy's flags.
+func ProxyFlags(c *spec.Cluster) nodeconfig.Flags {
+	return component.Proxy(c, flags(map[string]string{"cluster-cidr": c.Spec.PodCIDR})).Flags
+}
+
+func (in *Input) sans() []string {
+	c := &in.Cluster.Spec
+	sans := []string{
+		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + c.ClusterDNSDomain,
+		nodeconfig.APIName(in.Cluster.Metadata.Name), c.MasterPublicName,
+	}
+	if services, err := netip.ParsePrefix(c.ServiceClusterIPRange); err == nil {
+		sans = append(sans, services.Masked().Addr().Next().String())
+	}
+	return union(sans, c.AdditionalSANs)
+}

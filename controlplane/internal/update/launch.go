@@ -1,0 +1,89 @@
+package update
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/blang/semver/v4"
+
+	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/internal/nodeconfig"
+	"github.com/keelson/keelson/internal/state"
+)
+
+// assign returns the assignments once next is published after previous, which is nil for the first.
+// A group's new machines get next at once, unless that has to wait for a roll.
+func assign(ctx context.Context, c *access.Cluster, current *state.Assignments, previous, next *state.Revision) (*state.Assignments, error) {
+	out := *current
+	out.Version, out.Published, out.Launch = state.Format, next.Number, map[string]int{}
+	maps.Copy(out.Launch, current.Launch)
+
+	launching := map[string]state.Group{}
+	for name, number := range current.Launch {
+		revision, err := c.Revision(ctx, number)
+		if err != nil {
+			return nil, err
+		}
+		launching[name] = revision.Groups[name]
+	}
+	for _, name := range slices.Sorted(maps.Keys(next.Groups)) {
+		group := next.Groups[name]
+		launch, exists := launching[name]
+		switch {
+		case !exists:
+			if err := checkNewGroup(group, launching); err != nil {
+				return nil, err
+			}
+		case launch.Role != group.Role:
+			return nil, fmt.Errorf("group %s has the role %s, which cannot change; add a group with another name", name, launch.Role)
+		case versionOf(launch) != versionOf(group):
+			continue // the roll keeps the order in which versions may move
+		case !sameMachines(launch, group) && sameMachines(previous.Groups[name], group):
+			continue // a roll found this very change bad, and went back
+		}
+		out.Launch[name] = next.Number
+	}
+	return &out, nil
+}
+
+// checkNewGroup refuses a group whose machines would be newer than an API server.
+func checkNewGroup(group state.Group, launching map[string]state.Group) error {
+	for _, name := range slices.Sorted(maps.Keys(launching)) {
+		server := launching[name]
+		if group.Config == nil || server.Role != nodeconfig.ControlPlane && server.Role != nodeconfig.APIServer {
+			continue
+		}
+		if minor(versionOf(group)) > minor(versionOf(server)) {
+			return fmt.Errorf("the new group %s would run Kubernetes %s while %s runs %s; roll the upgrade first, then add the group",
+				group.Name, versionOf(group), name, versionOf(server))
+		}
+	}
+	return nil
+}
+
+func versionOf(group state.Group) string {
+	if group.Config == nil {
+		return ""
+	}
+	return group.Config.KubernetesVersion
+}
+
+// minor is zero for a version that cannot be read; the compiler lets none through.
+func minor(version string) int {
+	v, _ := semver.ParseTolerant(version)
+	return int(v.Minor)
+}
+
+func sameMachines(a, b state.Group) bool {
+	return a.Fingerprint == b.Fingerprint && sameJSON(a.Config, b.Config)
+}
+
+// sameJSON compares two values as they would be stored.
+func sameJSON[T any](a, b T) bool {
+	x, errX := json.Marshal(a)
+	y, errY := json.Marshal(b)
+	return errX == nil && errY == nil && string(x) == string(y)
+}

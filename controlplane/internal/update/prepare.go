@@ -1,0 +1,160 @@
+package update
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/controlplane/internal/chart"
+	"github.com/keelson/keelson/controlplane/internal/cluster"
+	"github.com/keelson/keelson/controlplane/internal/compile"
+	"github.com/keelson/keelson/controlplane/internal/document"
+	"github.com/keelson/keelson/images"
+	"github.com/keelson/keelson/internal/cache"
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/state"
+	"github.com/keelson/keelson/internal/wire"
+)
+
+// Preflight says early, before a long build or download, what this computer lacks to apply a spec.
+func Preflight(ctx context.Context, c *access.Cluster, set *cluster.Set) error {
+	infra, err := c.Connect(ctx, set.Cluster)
+	if host, ok := infra.(interface{ Preflight() error }); ok && err == nil {
+		return host.Preflight()
+	}
+	return err
+}
+
+// Prepare resolves all that the cluster's spec refers to, and compiles it. It changes only the cache.
+func Prepare(ctx context.Context, c *access.Cluster, set *cluster.Set) (*Update, error) {
+	u, err := begin(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	if u.Previous != nil && u.Previous.Cluster.Spec.CloudProvider != set.Cluster.Spec.CloudProvider {
+		return nil, fmt.Errorf("spec.cloudProvider cannot change from %s in a cluster that exists", u.Previous.Cluster.Spec.CloudProvider)
+	}
+	if u.infra, err = c.Connect(ctx, set.Cluster); err != nil {
+		return nil, err
+	}
+	in := compile.Input{Set: set, UID: c.Record.UID}
+	for _, resolve := range []func(context.Context, *compile.Input) error{u.resolveCloud, u.resolveSecrets, u.resolveAssets, u.resolveAddons} {
+		if err := resolve(ctx, &in); err != nil {
+			return nil, err
+		}
+	}
+	next, err := compile.Revision(in)
+	if err != nil {
+		return nil, err
+	}
+	next.Documents = c.Record.Documents
+	return u, u.settle(ctx, next)
+}
+
+func (u *Update) resolveCloud(ctx context.Context, in *compile.Input) (err error) {
+	if in.Platform, err = u.infra.Platform(ctx); err != nil {
+		return err
+	}
+	in.Images = map[string]cloud.Image{}
+	for _, g := range in.Groups {
+		if in.Images[g.Metadata.Name], err = u.infra.Image(ctx, g); err != nil {
+			return fmt.Errorf("group %s: %w", g.Metadata.Name, err)
+		}
+	}
+	return nil
+}
+
+func (u *Update) resolveAssets(ctx context.Context, in *compile.Input) (err error) {
+	c := &in.Cluster.Spec
+	opts := images.Options{
+		Local: in.Platform.BundleURL != "", KubernetesVersion: c.KubernetesVersion, Progress: u.cluster.Env.Progress,
+		FileRepository: c.Assets.FileRepository, ContainerRegistry: c.Assets.ContainerRegistry,
+	}
+	if in.ReleaseURL != "" {
+		opts.KubernetesVersion = in.ReleaseURL
+	}
+	for _, etcd := range c.EtcdClusters {
+		if etcd.Version != "" && opts.EtcdVersion != "" && etcd.Version != opts.EtcdVersion {
+			return errors.New("spec.etcdClusters: all etcd clusters run one version")
+		}
+		opts.EtcdVersion = max(opts.EtcdVersion, etcd.Version)
+	}
+	for _, image := range in.Images {
+		opts.Arches = append(opts.Arches, image.Arch)
+	}
+	slices.Sort(opts.Arches)
+	opts.Arches = slices.Compact(opts.Arches)
+	if u.programs, err = findPrograms(opts.Arches); err != nil {
+		return err
+	}
+	for _, p := range u.programs {
+		in.Programs = append(in.Programs, p.Asset)
+	}
+	if in.Bundle, err = images.Resolve(ctx, opts); err != nil {
+		return err
+	}
+	u.Bundle = in.Bundle
+	return nil
+}
+
+func (u *Update) resolveAddons(ctx context.Context, in *compile.Input) (err error) {
+	input := chart.Input{
+		Cluster: in.Cluster, Groups: in.Groups, KubernetesVersion: in.Bundle.KubernetesVersion, Cloud: in.Platform.Addons,
+		CoreDNSImage: in.Bundle.Images.CoreDNS, ProxyImage: in.Bundle.Images.Proxy, ProxyFlags: compile.ProxyFlags(in.Cluster).Args(),
+		Repository: os.Getenv("KEELSON_CHART_MIRROR"),
+	}
+	if input.Objects, err = document.Encode(in.Objects...); err != nil {
+		return err
+	}
+	if input.CacheDir, err = cache.Dir(); err != nil {
+		return err
+	}
+	if u.Previous != nil {
+		input.Previous = u.Previous.Addons
+	}
+	in.Addons, err = chart.Render(ctx, input)
+	return err
+}
+
+// resolveSecrets picks the values that node configs refer to. Secrets are encrypted with a generated key,
+// unless the spec asks for the user's own config.
+func (u *Update) resolveSecrets(ctx context.Context, in *compile.Input) error {
+	secrets, _, err := u.cluster.State.Secrets().GetOrZero(ctx)
+	if err != nil {
+		return err
+	}
+	if credentials, ok := secrets.Current(wire.SecretDockerConfig); ok {
+		in.Credentials = &credentials.SecretRef
+	}
+	own := in.Cluster.Spec.EncryptionConfig
+	eligible := &state.Secrets{Values: slices.DeleteFunc(slices.Clone(secrets.Values), func(s state.Secret) bool { return s.Generated == own })}
+	current, ok := eligible.Current(wire.SecretEncryptionConfig)
+	switch {
+	case ok:
+		in.Encryption = current.SecretRef
+	case own:
+		return errors.New("spec.encryptionConfig is true, and there is no such secret: run `keelson create secret encryptionconfig -f FILE`")
+	case u.Previous != nil && len(secrets.Values) == 0:
+		return fmt.Errorf("%s is missing from the store, and without it no Secret can be read; restore it", u.cluster.State.Secrets().Key)
+	default:
+		u.generated = secrets.Add(wire.SecretEncryptionConfig, newEncryptionConfig())
+		u.generated.Generated = true
+		in.Encryption = u.generated.SecretRef
+	}
+	return nil
+}
+
+// newEncryptionConfig uses secretbox, the one provider without a KMS that is authenticated and
+// does not need its key rotated after a number of writes.
+func newEncryptionConfig() []byte {
+	key := make([]byte, 32)
+	_, _ = rand.Read(key) // never fails
+	return fmt.Appendf(nil, `{"apiVersion":"apiserver.config.k8s.io/v1","kind":"EncryptionConfiguration","resources":[`+
+		`{"resources":["secrets"],"providers":[{"secretbox":{"keys":[{"name":"keelson-%s","secret":"%s"}]}},{"identity":{}}]}]}`,
+		rand.Text()[:8], base64.StdEncoding.EncodeToString(key))
+}

@@ -1,0 +1,137 @@
+package update
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/engine"
+	"github.com/keelson/keelson/internal/state"
+)
+
+// patience is how long a cloud's transient errors are retried for one resource.
+const patience = 10 * time.Minute
+
+// Sync makes the cloud match the stored assignments: each group's template is that of its launch revision,
+// and a group that is no longer assigned is removed. The caller holds the lock.
+func Sync(ctx context.Context, c *access.Cluster) error {
+	assignments, _, err := c.State.Assignments().Get(ctx)
+	if err != nil {
+		return err
+	}
+	published, err := c.Revision(ctx, assignments.Published)
+	if err != nil {
+		return err
+	}
+	infra, err := c.Connect(ctx, published.Cluster)
+	if err != nil {
+		return err
+	}
+	_, err = converge(ctx, c, infra, published, assignments, false)
+	return err
+}
+
+// model returns what should exist in the cloud. published need not be stored yet.
+func model(ctx context.Context, c *access.Cluster, published *state.Revision, assignments *state.Assignments) (cloud.Model, error) {
+	m := cloud.Model{SSHKeys: published.SSHKeys}
+	for _, name := range slices.Sorted(maps.Keys(assignments.Launch)) {
+		launch := published
+		if number := assignments.Launch[name]; number != published.Number {
+			var err error
+			if launch, err = c.Revision(ctx, number); err != nil {
+				return m, err
+			}
+		}
+		group, members := launch.Groups[name].Group, launch
+		if current, ok := published.Groups[name]; ok {
+			group.Min, group.Max, members = current.Min, current.Max, published
+		}
+		m.Groups = append(m.Groups, group)
+		for _, etcd := range members.Cluster.Spec.EtcdClusters {
+			for _, member := range etcd.Members {
+				if member.InstanceGroup == name {
+					m.Volumes = append(m.Volumes, cloud.VolumeSpec{Etcd: etcd.Name, Member: member})
+				}
+			}
+		}
+	}
+	return m, nil
+}
+
+// converge creates and changes what is wanted, and only then removes what is not.
+func converge(ctx context.Context, c *access.Cluster, infra cloud.Infra, published *state.Revision, assignments *state.Assignments, planOnly bool) (engine.Results, error) {
+	m, err := model(ctx, c, published, assignments)
+	if err != nil {
+		return nil, err
+	}
+	wanted, err := infra.Resources(ctx, m)
+	if err != nil {
+		return nil, err
+	}
+	results, err := run(ctx, wanted, planOnly, c.Env.Progress)
+	if err != nil {
+		return results, err
+	}
+	if !planOnly {
+		if err := storeOutputs(ctx, c, infra); err != nil {
+			return results, err
+		}
+	}
+	owned, err := infra.Owned(ctx)
+	if err != nil {
+		return results, fmt.Errorf("list the cluster's resources: %w", err)
+	}
+	ids := map[engine.ID]bool{}
+	for _, r := range wanted {
+		ids[r.ID()] = true
+	}
+	owned = slices.DeleteFunc(owned, func(o cloud.Owned) bool { return ids[o.ID] || o.Indirect || o.Keep != "" })
+	removed, err := run(ctx, removals(owned), planOnly, c.Env.Progress)
+	return append(results, removed...), err
+}
+
+// removals returns resources that remove each thing after all that uses it.
+func removals(owned []cloud.Owned) []engine.Resource {
+	users := map[engine.ID][]engine.ID{}
+	for _, o := range owned {
+		for _, used := range o.Uses {
+			users[used] = append(users[used], o.ID)
+		}
+	}
+	var resources []engine.Resource
+	for _, o := range owned {
+		resources = append(resources, engine.Func{
+			Name:     o.ID,
+			Requires: users[o.ID],
+			Compare: func(context.Context) (*engine.Change, error) {
+				return &engine.Change{Action: engine.Delete, Apply: o.Remove}, nil
+			},
+		})
+	}
+	return resources
+}
+
+func run(ctx context.Context, resources []engine.Resource, planOnly bool, progress io.Writer) (engine.Results, error) {
+	said := map[engine.ID]string{}
+	results, err := engine.Run(ctx, resources, engine.Options{
+		PlanOnly: planOnly, StopOnFailure: true, Patience: patience,
+		Observe: func(r engine.Result) {
+			switch {
+			case r.State == engine.Changed:
+				fmt.Fprintf(progress, "%sd %s\n", r.Change.Action, r.ID)
+			case r.State == engine.Retrying && said[r.ID] != r.Err.Error():
+				said[r.ID] = r.Err.Error()
+				fmt.Fprintf(progress, "waiting for %s (up to %s): %v\n", r.ID, patience, r.Err)
+			}
+		},
+	})
+	if err != nil {
+		return results, err
+	}
+	return results, results.Err()
+}
