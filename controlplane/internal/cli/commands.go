@@ -10,6 +10,17 @@ func commands(a *app) []*cobra.Command {
 		),
 		verb("get", "Show clusters and their parts",
 			newGetNodeconfig(a),
+			newGetInstances(a),
+			newGetRevisions(a),
+		),
+		verb("update", "Publish a spec and make the cloud match it",
+			newUpdateCluster(a),
+		),
+		verb("export", "Write credentials for other tools",
+			newExportKubeconfig(a),
+		),
+		verb("delete", "Delete a cluster or a part of it",
+			newDeleteCluster(a),
 		),
 	}
 }
