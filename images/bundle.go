@@ -122,30 +122,39 @@ func (r *request) gather(ctx context.Context, jobs []job) ([]asset.Asset, error)
 	return assets, nil
 }
 
-// origin returns a file as its project, or the mirror that stands in for it, publishes it.
-func (r *request) origin(name, arch string) (published, mirrored upstream.File) {
-	published = upstream.Locate(name, arch, r.versions, r.releaseURL)
-	if r.releaseURL != "" && strings.HasPrefix(published.URL, r.releaseURL) {
-		return published, published
+// located is a file at each of its places.
+type located struct {
+	published upstream.File
+	origin    upstream.File // published, or at the mirror that stands in for upstream
+	download  upstream.File // origin, or in the file repository
+	// replaceable marks a file under a release URL, which may name a build that is published again.
+	replaceable bool
+}
+
+func (r *request) locate(name, arch string) located {
+	f := located{published: upstream.Locate(name, arch, r.versions, r.releaseURL)}
+	f.replaceable = r.releaseURL != "" && strings.HasPrefix(f.published.URL, r.releaseURL+"/bin/")
+	if f.origin = f.published; !f.replaceable {
+		f.origin = f.published.At(r.FileMirror)
 	}
-	return published, published.At(r.FileMirror)
+	if f.download = f.origin; r.FileRepository != "" {
+		f.download = f.published.At(r.FileRepository)
+	}
+	return f
 }
 
 func (r *request) program(ctx context.Context, name, arch string) (asset.Asset, error) {
 	if r.Source == Conda {
 		return assemble.Program(ctx, r.cache, name, r.versions)
 	}
-	published, file := r.origin(name, arch)
-	if r.FileRepository != "" {
-		file = published.At(r.FileRepository)
-	}
-	remote := file.Asset
-	remote.URLs = []string{file.URL}
+	f := r.locate(name, arch)
+	remote := f.download.Asset
+	remote.URLs = []string{f.download.URL}
 	var err error
-	if remote.SHA256, err = r.digest(ctx, file); err != nil || !r.Local {
+	if remote.SHA256, err = r.digest(ctx, f); err != nil || !r.Local {
 		return remote, err
 	}
-	return r.cache.Blob(ctx, file.Asset, remote.SHA256, func(w io.Writer, _ string) error {
+	return r.cache.Blob(ctx, f.download.Asset, remote.SHA256, func(w io.Writer, _ string) error {
 		path, err := (&asset.Fetcher{Dir: r.Cache}).Fetch(ctx, remote)
 		if err != nil {
 			return err
@@ -155,9 +164,9 @@ func (r *request) program(ctx context.Context, name, arch string) (asset.Asset, 
 }
 
 // digest remembers a release's checksums, so that later plans need no network and a file swapped upstream is refused.
-// A release URL may name a build that is replaced, so its checksums are read each time.
-func (r *request) digest(ctx context.Context, file upstream.File) (string, error) {
-	if r.releaseURL != "" && strings.HasPrefix(file.URL, r.releaseURL) {
+func (r *request) digest(ctx context.Context, f located) (string, error) {
+	file := f.download
+	if f.replaceable {
 		_, digest, err := file.Checksums(ctx)
 		return digest, err
 	}

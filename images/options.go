@@ -96,8 +96,8 @@ func (r *request) checkURLs() error {
 	}
 	for what, text := range map[string]string{"the release URL": r.releaseURL, "assets.fileRepository": r.FileRepository, "KEELSON_FILE_MIRROR": r.FileMirror} {
 		u, err := url.Parse(text)
-		if text != "" && (err != nil || u.Host == "" || u.RawQuery != "" || (u.Scheme != "http" && u.Scheme != "https")) {
-			return fmt.Errorf("%s must be an http:// or https:// URL without a query", what)
+		if text != "" && (err != nil || u.Host == "" || u.User != nil || u.RawQuery != "" || (u.Scheme != "http" && u.Scheme != "https")) {
+			return fmt.Errorf("%s must be an http:// or https:// URL without a query or a password, since every machine is given it", what)
 		}
 	}
 	if strings.Contains(r.ContainerRegistry, "://") {

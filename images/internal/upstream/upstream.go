@@ -66,5 +66,5 @@ func Path(upstream string) string {
 	if err != nil {
 		return upstream
 	}
-	return strings.TrimPrefix(u.EscapedPath(), "/")
+	return strings.TrimPrefix(u.Path, "/")
 }
