@@ -1,0 +1,154 @@
+// Package specstore reads and writes the documents of the clusters in a state store.
+// It also reads those that kOps keeps there, and never writes them.
+package specstore
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/controlplane/internal/cluster"
+	"github.com/keelson/keelson/controlplane/internal/document"
+	"github.com/keelson/keelson/internal/state"
+	"github.com/keelson/keelson/internal/store"
+)
+
+// Spec is a cluster's documents as they were when they were read.
+type Spec struct {
+	Name      string
+	Documents []*document.Document // none for a cluster that does not exist yet
+
+	env     access.Env
+	record  state.Record
+	version store.Version
+}
+
+// Open reads a cluster's documents in order to change them. The error may be access.ErrNoCluster or access.ErrForeign.
+func Open(ctx context.Context, env access.Env, name string) (*Spec, error) {
+	c, err := env.Open(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	record, version, err := c.State.Record().Get(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("cluster %s: %w", name, err)
+	}
+	docs, err := cluster.Stored(name, record.Documents)
+	return &Spec{Name: name, Documents: docs, env: env, record: *record, version: version}, err
+}
+
+// OpenOrNew is Open, and gives a spec without documents for a cluster that does not exist.
+func OpenOrNew(ctx context.Context, env access.Env, name string) (*Spec, error) {
+	s, err := Open(ctx, env, name)
+	if !errors.Is(err, access.ErrNoCluster) {
+		return s, err
+	}
+	id := make([]byte, 16)
+	rand.Read(id)
+	record := state.Record{Version: state.Format, Name: name, UID: fmt.Sprintf("%x", id), Created: time.Now().UTC()}
+	return &Spec{Name: name, env: env, record: record}, nil
+}
+
+// Preview returns the cluster as it would be with other documents, and stores nothing.
+func (s *Spec) Preview(docs []*document.Document) (*access.Cluster, error) {
+	data, err := document.Encode(cluster.Merge(nil, docs)...)
+	if err != nil {
+		return nil, err
+	}
+	record := s.record
+	if record.Documents != string(data) {
+		record.Documents, record.Author, record.Edited = string(data), access.Author(), time.Now().UTC()
+		record.Generation++
+	}
+	return s.env.With(&record), nil
+}
+
+// Save stores other documents, all or none, unless the cluster's spec was changed since it was read.
+// It returns the cluster as it now is.
+func (s *Spec) Save(ctx context.Context, docs []*document.Document) (*access.Cluster, error) {
+	record, version := s.record, s.version
+	for {
+		c, err := (&Spec{env: s.env, record: record}).Preview(docs)
+		if err != nil || c.Record.Generation == record.Generation {
+			return c, err
+		}
+		if _, err = c.State.Record().Put(ctx, c.Record, store.If(version)); !errors.Is(err, store.ErrConflict) {
+			return c, err
+		}
+		now, nowVersion, err := c.State.Record().Get(ctx)
+		switch {
+		case errors.Is(err, store.ErrNotFound):
+			return nil, fmt.Errorf("cluster %s was deleted meanwhile; nothing was stored", s.Name)
+		case err != nil:
+			return nil, err
+		case now.UID != record.UID || now.Documents != record.Documents || nowVersion == version:
+			return nil, fmt.Errorf("cluster %s was %w, %s, at %s; nothing was stored: run the command again",
+				s.Name, store.ErrConflict, now.Author, now.Edited.Format(time.RFC3339))
+		}
+		// Only the record's other fields moved, as they do during a first update.
+		record, version = *now, nowVersion
+	}
+}
+
+// Read returns a cluster's documents, also if the cluster is kOps'.
+func Read(ctx context.Context, env access.Env, name string) ([]*document.Document, error) {
+	s, err := Open(ctx, env, name)
+	if err == nil {
+		return s.Documents, nil
+	}
+	if !errors.Is(err, access.ErrForeign) {
+		return nil, err
+	}
+	keys := []string{name + "/config"}
+	for _, prefix := range []string{"/instancegroup/", sshPrefix} {
+		entries, err := env.Store.List(ctx, name+prefix)
+		if err != nil {
+			return nil, err
+		}
+		for _, entry := range entries {
+			keys = append(keys, entry.Key)
+		}
+	}
+	var docs []*document.Document
+	for _, key := range keys {
+		found, err := readForeign(ctx, env, name, key)
+		if err != nil {
+			return nil, err
+		}
+		docs = append(docs, found...)
+	}
+	return docs, nil
+}
+
+const sshPrefix = "/pki/ssh/public/"
+
+func readForeign(ctx context.Context, env access.Env, name, key string) ([]*document.Document, error) {
+	data, _, err := store.Read(ctx, env.Store, key)
+	if err != nil {
+		return nil, err
+	}
+	if rest, ok := strings.CutPrefix(key, name+sshPrefix); ok {
+		user, _, _ := strings.Cut(rest, "/")
+		d, err := cluster.NewSSHCredential(name, user, string(data))
+		return []*document.Document{d}, err
+	}
+	return document.Parse(env.StoreURL+"/"+key, data)
+}
+
+// Names lists the store's clusters, those of kOps included.
+func Names(ctx context.Context, env access.Env) ([]string, error) {
+	entries, err := env.Store.List(ctx, "")
+	var names []string
+	for _, entry := range entries {
+		if name, rest, _ := strings.Cut(entry.Key, "/"); rest == state.RecordKey || rest == "config" {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names), err
+}
