@@ -11,13 +11,15 @@ import (
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/store"
 	"github.com/keelson/keelson/internal/store/dir"
+	"github.com/keelson/keelson/internal/store/gcs"
+	"github.com/keelson/keelson/internal/store/s3"
 )
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal asks the command to wind up; a second one ends it at once.
 	context.AfterFunc(ctx, stop)
-	stores := store.Backends{"file": dir.Open}
+	stores := store.Backends{"file": dir.Open, "gs": gcs.Open, "s3": s3.Open}
 	os.Exit(cli.Run(ctx, os.Args[1:], cli.Config{
 		Stores:    stores,
 		Providers: map[string]cloud.Provider{},

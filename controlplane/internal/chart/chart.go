@@ -50,6 +50,7 @@ type addon struct {
 type rendering struct {
 	Input
 	addons []*addon
+	images []string // as they were before relocate
 }
 
 // Render returns the bootstrap channel and its manifests, by file name. The same input gives the
@@ -101,6 +102,9 @@ func (r *rendering) addOwn(context.Context) error {
 		objects, err := own.objects()
 		if err != nil {
 			return fmt.Errorf("addon %s: %w", own.name, err)
+		}
+		if own.name != "cluster-objects" {
+			r.relocate(objects)
 		}
 		if len(objects) > 0 {
 			r.addons = append(r.addons, &addon{Addon: channel.Addon{Name: own.name}, objects: objects})

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/distribution/reference"
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -84,31 +83,4 @@ func merge(object *unstructured.Unstructured, settings spec.Settings) error {
 		return nil
 	}
 	return runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(object.Object, typed, true)
-}
-
-// relocate points the images of workloads at a registry that keeps upstream's paths.
-func relocate(objects []*unstructured.Unstructured, registry string) error {
-	if registry == "" {
-		return nil
-	}
-	registry = strings.TrimSuffix(registry, "/")
-	for _, object := range objects {
-		for _, field := range []string{"initContainers", "containers"} {
-			value, _, _ := unstructured.NestedFieldNoCopy(object.Object, "spec", "template", "spec", field)
-			containers, _ := value.([]any)
-			for _, item := range containers {
-				container, _ := item.(map[string]any)
-				image, _ := container["image"].(string)
-				if image == "" || strings.HasPrefix(image, registry+"/") {
-					continue
-				}
-				named, err := reference.ParseNormalizedNamed(image)
-				if err != nil {
-					return fmt.Errorf("image %q: %w", image, err)
-				}
-				container["image"] = registry + strings.TrimPrefix(named.String(), reference.Domain(named))
-			}
-		}
-	}
-	return nil
 }

@@ -30,12 +30,10 @@ func (r *rendering) addManaged(ctx context.Context, addons []cloud.Addon) error 
 			from.Chart, from.Repository = filepath.Base(from.Chart), r.Repository
 		}
 		a, err := r.add(ctx, from)
-		if err == nil {
-			err = relocate(a.objects, r.Cluster.Spec.Assets.ContainerRegistry)
-		}
 		if err != nil {
 			return fmt.Errorf("addon %s: %w", from.Name, err)
 		}
+		r.relocate(a.objects)
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ func commands(a *app) []*cobra.Command {
 			newGetNodeconfig(a),
 			newGetInstances(a),
 			newGetRevisions(a),
+			newGetAssets(a),
 		),
 		verb("update", "Publish a spec and make the cloud match it",
 			newUpdateCluster(a),

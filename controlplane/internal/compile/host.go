@@ -23,7 +23,7 @@ func (in *Input) host(group *spec.InstanceGroup) (nodeconfig.Host, error) {
 	}
 	host := nodeconfig.Host{
 		Files:    files,
-		Hooks:    hooks(slices.Concat(c.Hooks, g.Hooks), g.Role),
+		Hooks:    in.hooks(slices.Concat(c.Hooks, g.Hooks), g.Role),
 		Modules:  union(c.KernelModules, g.KernelModules),
 		Packages: union(c.Packages, g.Packages),
 		Proxy:    in.proxy(),
@@ -87,7 +87,7 @@ func fileAssets(assets []spec.FileAsset, role spec.Role) ([]nodeconfig.File, err
 
 var unitSuffixes = []string{".service", ".socket", ".timer", ".mount", ".automount", ".path", ".target", ".slice", ".swap"}
 
-func hooks(list []spec.Hook, role spec.Role) []nodeconfig.Hook {
+func (in *Input) hooks(list []spec.Hook, role spec.Role) []nodeconfig.Hook {
 	units := map[string]nodeconfig.Hook{}
 	for _, h := range list {
 		if !applies(h.Roles, role) {
@@ -100,7 +100,7 @@ func hooks(list []spec.Hook, role spec.Role) []nodeconfig.Hook {
 			hook.Unit += ".service"
 		}
 		if c := h.ExecContainer; c != nil {
-			hook.Container = &nodeconfig.Container{Image: c.Image, Command: c.Command, Env: c.Environment}
+			hook.Container = &nodeconfig.Container{Image: in.image(c.Image, ""), Command: c.Command, Env: c.Environment}
 		}
 		units[hook.Unit] = hook
 	}

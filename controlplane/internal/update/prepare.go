@@ -69,7 +69,7 @@ func (u *Update) resolveCloud(ctx context.Context, in *compile.Input) (err error
 	return nil
 }
 
-func (u *Update) resolveAssets(ctx context.Context, in *compile.Input) (err error) {
+func (u *Update) bundleOptions(in *compile.Input) (images.Options, error) {
 	c := &in.Cluster.Spec
 	opts := images.Options{
 		Local: in.Platform.BundleURL != "", KubernetesVersion: c.KubernetesVersion, Progress: u.cluster.Env.Progress,
@@ -80,7 +80,7 @@ func (u *Update) resolveAssets(ctx context.Context, in *compile.Input) (err erro
 	}
 	for _, etcd := range c.EtcdClusters {
 		if etcd.Version != "" && opts.EtcdVersion != "" && etcd.Version != opts.EtcdVersion {
-			return errors.New("spec.etcdClusters: all etcd clusters run one version")
+			return opts, errors.New("spec.etcdClusters: all etcd clusters run one version")
 		}
 		opts.EtcdVersion = max(opts.EtcdVersion, etcd.Version)
 	}
@@ -89,6 +89,14 @@ func (u *Update) resolveAssets(ctx context.Context, in *compile.Input) (err erro
 	}
 	slices.Sort(opts.Arches)
 	opts.Arches = slices.Compact(opts.Arches)
+	return opts, nil
+}
+
+func (u *Update) resolveAssets(ctx context.Context, in *compile.Input) error {
+	opts, err := u.bundleOptions(in)
+	if err != nil {
+		return err
+	}
 	if u.programs, err = findPrograms(opts.Arches); err != nil {
 		return err
 	}
@@ -102,22 +110,29 @@ func (u *Update) resolveAssets(ctx context.Context, in *compile.Input) (err erro
 	return nil
 }
 
-func (u *Update) resolveAddons(ctx context.Context, in *compile.Input) (err error) {
-	input := chart.Input{
+func (u *Update) chartInput(in *compile.Input) (input chart.Input, err error) {
+	input = chart.Input{
 		Cluster: in.Cluster, Groups: in.Groups, KubernetesVersion: in.Bundle.KubernetesVersion, Cloud: in.Platform.Addons,
 		CoreDNSImage: in.Bundle.Images.CoreDNS, ProxyImage: in.Bundle.Images.Proxy, ProxyFlags: compile.ProxyFlags(in.Cluster).Args(),
 		Repository: os.Getenv("KEELSON_CHART_MIRROR"),
 	}
 	if input.Objects, err = document.Encode(in.Objects...); err != nil {
-		return err
+		return input, err
 	}
 	if input.CacheDir, err = cache.Dir(); err != nil {
-		return err
+		return input, err
 	}
 	if u.Previous != nil {
 		input.Previous = u.Previous.Addons
 	}
-	in.Addons, err = chart.Render(ctx, input)
+	return input, nil
+}
+
+func (u *Update) resolveAddons(ctx context.Context, in *compile.Input) error {
+	input, err := u.chartInput(in)
+	if err == nil {
+		in.Addons, err = chart.Render(ctx, input)
+	}
 	return err
 }
 
