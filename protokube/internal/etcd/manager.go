@@ -4,14 +4,28 @@ package etcd
 import (
 	"context"
 	"log/slog"
-	"net/http"
+	"maps"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
 
 	"github.com/keelson/keelson/internal/asset"
 	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/host"
 	"github.com/keelson/keelson/internal/nodeconfig"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/internal/report"
 	"github.com/keelson/keelson/internal/state"
+	"github.com/keelson/keelson/protokube/internal/volume"
+)
+
+const (
+	// mountRoot holds a mount point for each etcd cluster.
+	mountRoot = "/var/lib/etcd"
+	// The cloud and the store are asked this often while all is well, and sooner when a member waits.
+	volumePeriod = 15 * time.Second
+	permitPeriod = 3 * time.Second
 )
 
 // Options are a Manager's surroundings.
@@ -48,20 +62,161 @@ type Status struct {
 	Trust string
 }
 
+// mounter puts volumes in place. volume.Mounter describes the methods.
+type mounter interface {
+	Mount(ctx context.Context, v cloud.Volume, dir string) error
+	Unmount(dir string) error
+	Release(ctx context.Context, v cloud.Volume, dir string) error
+}
+
 // Manager keeps this machine's members.
-type Manager struct{ opts Options }
+type Manager struct {
+	opts       Options
+	host       *host.Host
+	mountRoot  string
+	mounter    mounter
+	supervisor supervisor
+
+	wake    signal
+	cloud   *poller[[]cloud.Volume]
+	permits *poller[*state.EtcdPermits]
+
+	mu      sync.Mutex
+	members map[string]*member // by etcd cluster
+}
 
 // NewManager starts nothing.
-func NewManager(opts Options) *Manager { return &Manager{opts} }
+func NewManager(opts Options) *Manager {
+	h := &host.Host{Systemd: &host.Bus{}}
+	return &Manager{
+		opts: opts, host: h, mountRoot: mountRoot, supervisor: systemd{h},
+		mounter: &volume.Mounter{Host: h, Disks: opts.Disks, Machine: opts.Self.ID, UID: opts.UID, Dir: opts.Dir},
+		wake:    newSignal(), cloud: newPoller[[]cloud.Volume](), permits: newPoller[*state.EtcdPermits](),
+		members: map[string]*member{},
+	}
+}
+
+// knownVolumes is the cloud's last answer, kept so that etcd starts after a boot without the cloud's API.
+type knownVolumes struct {
+	Version int            `json:"version"`
+	Volumes []cloud.Volume `json:"volumes"`
+}
 
 // Run keeps the members until ctx ends, and leaves them running.
-func (m *Manager) Run(ctx context.Context) error { <-ctx.Done(); return nil }
+func (m *Manager) Run(ctx context.Context) error {
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	cache := filepath.Join(m.opts.Dir, "volumes.json")
+	var known knownVolumes
+	if load(cache, &known) == nil {
+		m.cloud.set(known.Volumes, nil)
+		m.cloud.set(nil, errNotAsked)
+	}
+	wg.Go(func() {
+		m.cloud.run(ctx, volumePeriod, m.opts.Disks.Volumes, func(volumes []cloud.Volume) {
+			if slices.Equal(volumes, known.Volumes) {
+				return
+			}
+			known = knownVolumes{format, volumes}
+			m.wakeMembers()
+			if err := save(m.host, cache, known); err != nil {
+				m.opts.Log.Warn("keep the list of volumes", "error", err)
+			}
+		})
+	})
+	wg.Go(func() { m.permits.run(ctx, permitPeriod, m.readPermits, func(*state.EtcdPermits) {}) })
+	for began := time.Now(); ; {
+		if in := m.opts.Inputs(); in.Keys != nil && in.Config != nil {
+			for _, name := range m.clustersHere(in.Config) {
+				if member, isNew := m.adopt(name); isNew {
+					wg.Go(func() { member.run(ctx) })
+				}
+			}
+		}
+		if !m.wake.sleep(ctx, pace(began)) {
+			return nil
+		}
+	}
+}
+
+// clustersHere lists the etcd clusters in which this machine has a member, or has one that has yet to leave.
+func (m *Manager) clustersHere(config *nodeconfig.Config) []string {
+	var names []string
+	for _, e := range config.Etcd {
+		names = append(names, e.Cluster)
+	}
+	kept, _ := filepath.Glob(filepath.Join(m.opts.Dir, "*", assignmentFile)) // the pattern is valid
+	for _, path := range kept {
+		names = append(names, filepath.Base(filepath.Dir(path)))
+	}
+	return names
+}
+
+func (m *Manager) adopt(cluster string) (_ *member, isNew bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.members[cluster] == nil {
+		m.members[cluster], isNew = newMember(m, cluster), true
+	}
+	return m.members[cluster], isNew
+}
+
+// all returns the members, main first.
+func (m *Manager) all() []*member {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.SortedFunc(maps.Values(m.members), func(a, b *member) int { return a.clientPort() - b.clientPort() })
+}
+
+func (m *Manager) readPermits(ctx context.Context) (*state.EtcdPermits, error) {
+	permits, _, err := m.opts.State.EtcdPermits().GetOrZero(ctx)
+	if err == nil && permits.UID != m.opts.UID {
+		permits = &state.EtcdPermits{}
+	}
+	return permits, err
+}
+
+// volumes returns the cloud's last answer, corrected by what this machine knows best: its own address.
+func (m *Manager) volumes() []cloud.Volume {
+	volumes, _ := m.cloud.get()
+	volumes = slices.Clone(volumes)
+	for _, member := range m.all() {
+		mounted := member.identity().volume.ID
+		if i := slices.IndexFunc(volumes, func(v cloud.Volume) bool { return v.ID == mounted }); i >= 0 {
+			volumes[i].Holder, volumes[i].HolderAddress = m.opts.Self.ID, m.opts.Self.Address
+		}
+	}
+	return volumes
+}
 
 // Poke makes the manager look at its inputs, the store and the cloud at once.
-func (m *Manager) Poke() {}
+func (m *Manager) Poke() {
+	m.wake.send()
+	m.cloud.hurry.send()
+	m.permits.hurry.send()
+	m.wakeMembers()
+}
+
+func (m *Manager) wakeMembers() {
+	for _, member := range m.all() {
+		member.wake.send()
+		member.refresh.send()
+	}
+}
 
 // Status returns what the manager last saw. It does not block.
-func (m *Manager) Status() Status { return Status{} }
-
-// Handler answers the calls under wire.EtcdPrefix. The caller admits only admins.
-func (m *Manager) Handler() http.Handler { return http.NotFoundHandler() }
+func (m *Manager) Status() Status {
+	var out Status
+	for i, member := range m.all() {
+		s := member.status()
+		out.Etcd = append(out.Etcd, s.Etcd...)
+		out.Problems = append(out.Problems, s.Problems...)
+		out.Certificates = append(out.Certificates, s.Certificates...)
+		if i == 0 {
+			out.Trust = s.Trust
+		} else if s.Trust != out.Trust {
+			out.Trust = ""
+		}
+	}
+	return out
+}

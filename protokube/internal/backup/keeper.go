@@ -1,0 +1,167 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/keelson/keelson/internal/state"
+)
+
+const (
+	defaultInterval = 15 * time.Minute
+	defaultDays     = 90
+	// timeout bounds one backup, with its reading back.
+	timeout = 15 * time.Minute
+	// relist is how soon it is noticed that another machine took a backup, or that someone deleted them.
+	relist      = time.Minute
+	listTimeout = 20 * time.Second
+	retry       = 5 * time.Second
+)
+
+// Source opens a snapshot, and fills in the description's generation, etcd version and revision.
+type Source func(ctx context.Context, b *state.Backup) (io.ReadCloser, error)
+
+// Keeper takes and prunes the backups of one etcd cluster. It is safe for concurrent use.
+type Keeper struct {
+	State   state.Cluster
+	Backups state.Backups
+	Source  Source
+
+	taking sync.Mutex
+
+	mu     sync.Mutex
+	newest state.BackupID // zero if there is none
+	taken  time.Time      // when this keeper last took one
+	listed time.Time
+	failed time.Time
+	err    error // of the last scheduled attempt
+}
+
+// Newest returns the newest backup that was seen, or the zero ID.
+func (k *Keeper) Newest() state.BackupID {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.newest
+}
+
+// List reads the store, and so brings Newest up to date.
+func (k *Keeper) List(ctx context.Context) ([]state.BackupID, error) {
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	ids, err := k.Backups.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.newest, k.listed = state.BackupID{}, time.Now()
+	if len(ids) > 0 {
+		k.newest = ids[len(ids)-1]
+	}
+	return ids, nil
+}
+
+// Take makes a backup now.
+func (k *Keeper) Take(ctx context.Context, reason string) (*state.Backup, error) {
+	k.taking.Lock()
+	defer k.taking.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	b := state.Backup{ID: state.BackupID{Time: time.Now().UTC().Truncate(time.Millisecond)}, Reason: reason}
+	snapshot, err := k.Source(ctx, &b)
+	if err != nil {
+		return nil, fmt.Errorf("back up etcd %s: %w", k.Backups.Etcd, err)
+	}
+	defer snapshot.Close()
+	written, err := k.Backups.Write(ctx, b, snapshot)
+	if err != nil {
+		return nil, err
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.err, k.taken = nil, time.Now(); written.ID.Compare(k.newest) > 0 {
+		k.newest = written.ID
+	}
+	return written, nil
+}
+
+// Tick does what is due. Only the keeper that leads takes backups and prunes; the others just look.
+func (k *Keeper) Tick(ctx context.Context, want state.EtcdCluster, generation int, leads bool) error {
+	k.mu.Lock()
+	resting, old := time.Since(k.failed) < retry, time.Since(k.listed) > relist
+	k.mu.Unlock()
+	if resting || !old && (!leads || !k.due(want, generation)) {
+		return nil
+	}
+	_, err := k.List(ctx)
+	if err == nil && leads && k.due(want, generation) {
+		if _, err = k.Take(ctx, "scheduled"); err == nil {
+			return k.prune(ctx, cmp.Or(want.BackupRetentionDays, defaultDays))
+		}
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.err = err; err != nil {
+		k.failed = time.Now()
+	}
+	return err
+}
+
+func (k *Keeper) due(want state.EtcdCluster, generation int) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	interval := cmp.Or(want.BackupInterval, defaultInterval)
+	// A backup from a later generation, or from a clock that ran ahead, must not hold off the next.
+	if k.newest.Generation > generation || time.Until(k.newest.Time) > relist {
+		return time.Since(k.taken) >= interval
+	}
+	return k.newest.Generation < generation || time.Since(k.newest.Time) >= interval
+}
+
+// Stale returns an error if two backups in a row were missed, or if there is none and none can be taken.
+func (k *Keeper) Stale(want state.EtcdCluster) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	interval := cmp.Or(want.BackupInterval, defaultInterval)
+	switch age := time.Since(k.newest.Time); {
+	case k.newest.Time.IsZero() && k.err != nil:
+		return fmt.Errorf("no backup of etcd %s is known: %w", k.Backups.Etcd, k.err)
+	case k.newest.Time.IsZero() || age < 2*interval+retry:
+		return nil
+	}
+	err := fmt.Errorf("the newest backup of etcd %s is from %s, and one is due every %s",
+		k.Backups.Etcd, k.newest.Time.Format(time.RFC3339), interval)
+	if k.err != nil {
+		return fmt.Errorf("%w: %w", err, k.err)
+	}
+	return err
+}
+
+// prune runs only after a backup has succeeded. It spares the backup that the latest restore names.
+func (k *Keeper) prune(ctx context.Context, days int) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	ids, listErr := k.List(ctx)
+	unfinished, scanErr := k.Backups.Unfinished(ctx)
+	permits, _, err := k.State.EtcdPermits().GetOrZero(ctx)
+	if err := errors.Join(listErr, scanErr, err); err != nil {
+		return fmt.Errorf("prune backups: %w", err)
+	}
+	unfinished = slices.DeleteFunc(unfinished, func(id state.BackupID) bool { return time.Since(id.Time) < day })
+	p := permits.Clusters[k.Backups.Etcd]
+	for _, id := range append(expired(ids, time.Now(), days), unfinished...) {
+		if p != nil && p.Restore != nil && p.Restore.Backup != nil && p.Restore.Backup.ID.Compare(id) == 0 {
+			continue
+		}
+		if err := k.Backups.Delete(ctx, id); err != nil {
+			return fmt.Errorf("prune backup %s: %w", id, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,91 @@
+package etcd
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strconv"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/status"
+
+	"github.com/keelson/keelson/internal/nodeconfig"
+)
+
+const (
+	probeTimeout = 3 * time.Second
+	callTimeout  = 15 * time.Second
+)
+
+// client is a connection to one member. It uses etcd's gRPC API directly, because the etcd client balances
+// and retries, and the manager must know which member answered and with what error.
+type client struct {
+	conn *grpc.ClientConn
+	pb.ClusterClient
+	pb.MaintenanceClient
+	pb.KVClient
+	pb.LeaseClient
+}
+
+func clientEndpoint(cluster, address string) string {
+	port, _ := nodeconfig.EtcdPorts(cluster)
+	return net.JoinHostPort(address, strconv.Itoa(port))
+}
+
+// dial connects on first use. No connection is kept, so each call meets the certificates as they are now.
+func dial(cluster, address string, config *tls.Config) (*client, error) {
+	conn, err := grpc.NewClient("passthrough:///"+clientEndpoint(cluster, address),
+		grpc.WithTransportCredentials(credentials.NewTLS(config)), grpc.WithNoProxy())
+	if err != nil {
+		return nil, err
+	}
+	return &client{conn, pb.NewClusterClient(conn), pb.NewMaintenanceClient(conn), pb.NewKVClient(conn), pb.NewLeaseClient(conn)}, nil
+}
+
+// call runs f against the member at an address, within a deadline.
+func (m *member) call(ctx context.Context, address string, timeout time.Duration, f func(context.Context, *client) error) error {
+	c, err := dial(m.cluster, address, m.tls.Load())
+	if err != nil {
+		return err
+	}
+	defer c.conn.Close()
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return f(ctx, c)
+}
+
+// words returns an error's text without gRPC's wrapping.
+func words(err error) string {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return "no answer in time"
+	}
+	return status.Convert(err).Message()
+}
+
+// snapshotReader reads a member's database as etcd streams it, with etcd's digest at the end.
+type snapshotReader struct {
+	stream pb.Maintenance_SnapshotClient
+	io.Closer
+	rest []byte
+}
+
+func (r *snapshotReader) Read(p []byte) (int, error) {
+	for len(r.rest) == 0 {
+		chunk, err := r.stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return 0, io.EOF
+		} else if err != nil {
+			return 0, fmt.Errorf("etcd: %s", words(err))
+		}
+		r.rest = chunk.Blob
+	}
+	n := copy(p, r.rest)
+	r.rest = r.rest[n:]
+	return n, nil
+}

@@ -1,0 +1,197 @@
+package etcd
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/keelson/keelson/internal/report"
+	"github.com/keelson/keelson/internal/state"
+)
+
+// situation is all that decides one member's next step.
+type situation struct {
+	name, volume string
+	// wanted lists the members in the published revision. While it is nil, nobody is added or removed.
+	wanted []string
+
+	disk record
+	// hasLog says that etcd's log is in the disk's data directory.
+	hasLog bool
+
+	// running is also true between the attempts of a unit that keeps failing.
+	running bool
+	// outdated says that the unit runs with other settings, CAs or another program than are wanted.
+	outdated bool
+	// upgrade is the newer version of etcd that a restart would bring, if any.
+	upgrade string
+	// down says that the member has been useless for so long that a restart costs nothing.
+	down bool
+
+	// storeErr is set while the permit is unknown.
+	storeErr error
+	permit   *state.EtcdPermit
+	// backedUp is the generation of the newest backup.
+	backedUp int
+	// covered is the change for which a backup has just been taken.
+	covered string
+
+	// view is nil without a quorum.
+	view *view
+}
+
+type action int
+
+const (
+	rest       action = iota
+	wait              // for what the step says
+	found             // spend the permit and prepare the data directory
+	start             // the unit
+	restart           // the unit, in turn with the other members
+	retire            // stop the unit and set the data aside
+	backUp            // before a change
+	remove            // a peer
+	add               // this member, as a learner
+	promote           // this member
+	moveLeader        // to a peer
+)
+
+// step is one thing to do. After it everything is looked at again.
+type step struct {
+	action action
+	peer   peer
+	// says is the step in words; for backUp it is the change that the backup is for.
+	says string
+	// cause is set for a wait that is a fault if it lasts.
+	cause report.Cause
+}
+
+func waiting(cause report.Cause, format string, args ...any) step {
+	return step{action: wait, cause: cause, says: fmt.Sprintf(format, args...)}
+}
+
+// next is the whole policy of membership. A member adds, promotes and replaces only itself, since only it can see
+// its disk; etcd admits one learner at a time. Only the member that leads removes others.
+func next(s situation) step {
+	if s.view != nil && s.view.generation < s.disk.Generation {
+		s.view = nil // those members have yet to hear of a restore
+	}
+	switch {
+	case s.mayFound() && s.permit.Restore != nil:
+		return step{action: found, says: fmt.Sprintf("restoring as generation %d", s.permit.Generation)}
+	case s.mayFound():
+		return step{action: found, says: "forming the cluster"}
+	case s.disk.Data == "":
+		return s.withoutData()
+	case s.disk.Started && !s.hasLog:
+		return step{action: retire, says: "giving up a data directory that has lost its log"}
+	case !s.running:
+		return step{action: start, says: "starting etcd"}
+	case s.outdated && s.down && s.upgrade == "":
+		return step{action: restart, says: "restarting etcd, which is down, with new settings"}
+	case s.view == nil:
+		return waiting(report.EtcdNoQuorum, "waiting for a quorum")
+	}
+	return s.withQuorum()
+}
+
+// mayFound holds at most once for a disk and a generation. A backup proves that the generation has formed already,
+// and so voids a permit that came back from an older copy of the store.
+func (s situation) mayFound() bool {
+	return s.storeErr == nil && s.permit.Open(s.name, s.volume, s.disk.Disk) &&
+		s.permit.Generation > max(s.disk.Generation, s.backedUp)
+}
+
+func (s situation) withoutData() step {
+	switch {
+	case s.running:
+		return step{action: retire, says: "stopping etcd, which has no data"}
+	case s.wanted != nil && !slices.Contains(s.wanted, s.name):
+		return step{}
+	case s.storeErr != nil:
+		return waiting(report.StoreUnreadable, "the volume has no data, and the store cannot be read: %v", s.storeErr)
+	case s.view == nil && s.permit == nil && s.backedUp == 0 && s.disk.Generation == 0:
+		return waiting(report.EtcdNotFormed, "the volume has no data, no member has a quorum, and the store holds no permit to form a cluster")
+	case s.view == nil:
+		return waiting(report.EtcdNoQuorum, "the volume has no data, and there is no quorum to join")
+	case s.permit != nil && s.view.generation < s.permit.Generation:
+		return waiting("", "waiting for the other members to restore generation %d", s.permit.Generation)
+	case s.wanted == nil:
+		return waiting("", "waiting for a published revision that names this etcd cluster")
+	}
+	// A member that has forgotten its votes must never come back under the same ID.
+	switch old := s.view.find(s.name); {
+	case old == nil:
+		return s.afterBackup("adding member "+s.name, step{action: add, says: "joining as a learner"})
+	case old.healthy:
+		return waiting(report.VolumeUnusable, "the volume has no data, but a member of this name is running at %s", old.address)
+	default:
+		return s.afterBackup("adding member "+s.name, step{action: remove, peer: *old, says: "removing this member's former self"})
+	}
+}
+
+func (s situation) withQuorum() step {
+	self := s.view.find(s.name)
+	switch {
+	case s.view.generation > s.disk.Generation:
+		return step{action: retire, says: "setting aside data from before a restore"}
+	case self == nil || s.disk.ID != 0 && s.disk.ID != self.id:
+		return step{action: retire, says: "setting aside the data of a member that was removed"}
+	case self.learner && !s.hasLog && !slices.Equal(s.disk.Peers, s.view.names()):
+		return step{action: retire, says: "joining again, because the membership changed before the first start"}
+	case !self.healthy:
+		return waiting(report.EtcdMemberDown, "waiting for this member to become healthy")
+	case self.learner && slices.Contains(s.wanted, s.name):
+		return step{action: promote, peer: *self, says: "catching up as a learner"}
+	}
+	pending := s.shrink(self)
+	switch {
+	case pending.action != rest && pending.action != wait, !s.outdated:
+		return pending
+	case !s.view.canPause(self):
+		return waiting("", "waiting to restart until the other members can keep a quorum")
+	case s.upgrade != "":
+		return s.afterBackup("upgrading to "+s.upgrade, step{action: restart, says: "restarting etcd as version " + s.upgrade})
+	}
+	return step{action: restart, says: "restarting etcd with new settings or CAs"}
+}
+
+// shrink removes the members that are not wanted: learners and dead ones first, and a live one only
+// when every wanted member serves.
+func (s situation) shrink(self *peer) step {
+	var unwanted []peer
+	for _, p := range s.view.peers {
+		if s.wanted != nil && !slices.Contains(s.wanted, p.name) {
+			unwanted = append(unwanted, p)
+		}
+	}
+	switch {
+	case len(unwanted) == 0:
+		return step{}
+	case s.view.leader != self.id:
+		return waiting("", "waiting for member %s to be removed", unwanted[0].name)
+	}
+	removal := func(p peer) step {
+		return s.afterBackup("removing member "+p.name, step{action: remove, peer: p, says: "removing member " + p.name})
+	}
+	for _, p := range unwanted {
+		if p.learner || !p.healthy && s.view.canRemove(&p) {
+			return removal(p)
+		}
+	}
+	for _, name := range s.wanted {
+		if !s.view.serving(name) {
+			return waiting("", "waiting for member %s to serve before member %s is removed", name, unwanted[0].name)
+		}
+	}
+	if !slices.Contains(s.wanted, s.name) {
+		return step{action: moveLeader, peer: *s.view.find(s.wanted[0]), says: "handing leadership to member " + s.wanted[0]}
+	}
+	return removal(unwanted[0])
+}
+
+func (s situation) afterBackup(change string, then step) step {
+	if s.covered == change {
+		return then
+	}
+	return step{action: backUp, says: change}
+}

@@ -1,0 +1,84 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+)
+
+const (
+	pollTimeout = 20 * time.Second
+	// pollGap bounds the rate of calls to the cloud and the store, however often they are hurried.
+	pollGap = 200 * time.Millisecond
+)
+
+var errNotAsked = errors.New("it has not answered yet")
+
+// signal wakes one loop. Signals that come while it is busy count as one.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) send() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// sleep returns after d or on a signal, and reports whether ctx still lives. A nil signal never comes.
+func (s signal) sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-s:
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// poller keeps the last good answer of something remote, so that a call which hangs holds up no member.
+type poller[T any] struct {
+	hurry signal
+
+	mu    sync.Mutex
+	value T
+	err   error
+}
+
+func newPoller[T any]() *poller[T] { return &poller[T]{hurry: newSignal(), err: errNotAsked} }
+
+// get returns the last good answer, and the error of the last attempt.
+func (p *poller[T]) get() (T, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.value, p.err
+}
+
+func (p *poller[T]) set(value T, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.err = err; err == nil {
+		p.value = value
+	}
+}
+
+// run reads until ctx ends, and calls then after each good answer.
+func (p *poller[T]) run(ctx context.Context, every time.Duration, read func(context.Context) (T, error), then func(T)) {
+	for {
+		call, cancel := context.WithTimeout(ctx, pollTimeout)
+		value, err := read(call)
+		cancel()
+		if p.set(value, err); err == nil {
+			then(value)
+		}
+		if !signal(nil).sleep(ctx, pollGap) || !p.hurry.sleep(ctx, every) {
+			return
+		}
+	}
+}
+
+// pace is the pause between the passes of a loop that has been waiting since a time: short at first, and never long.
+func pace(since time.Time) time.Duration {
+	return min(max(time.Since(since)/10, 100*time.Millisecond), 2*time.Second)
+}

@@ -1,0 +1,168 @@
+package etcd
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keelson/keelson/internal/report"
+)
+
+// topic is a part of a member that has at most one trouble at a time.
+type topic int
+
+const (
+	progress topic = iota // the step
+	peers
+	alarms
+	settings
+	equipment
+	staleness
+)
+
+type troubles map[topic]report.Problem
+
+// patience is how long a trouble lasts before it is reported. A boot, an election and a join pass through several.
+const patience = 8 * time.Second
+
+const recovery = "If a majority of its volumes is lost for good, run `keelson etcd restore --yes`"
+
+// note records a topic's trouble, or with a nil error its end.
+func (m *member) note(t topic, fallback report.Cause, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	old, had := m.troubles[t]
+	if err == nil {
+		delete(m.troubles, t)
+		return
+	}
+	now := report.Problem{Cause: report.CauseOf(err, fallback), Resource: "etcd/" + m.cluster, Message: err.Error(), Since: time.Now()}
+	if had && old.Cause == now.Cause {
+		now.Since = old.Since
+	}
+	m.troubles[t] = now
+}
+
+func (m *member) status() Status {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s := m.seen
+	s.Etcd = slices.Clone(s.Etcd)
+	for i := range s.Etcd {
+		s.Etcd[i].LastBackup = m.backups.Newest().Time
+	}
+	for _, t := range slices.Sorted(maps.Keys(m.troubles)) {
+		if p := m.troubles[t]; time.Since(p.Since) >= patience {
+			s.Problems = append(s.Problems, p)
+		}
+	}
+	if described := m.certificates.Load(); described != nil && len(s.Etcd) > 0 {
+		s.Certificates = *described
+	}
+	return s
+}
+
+// forget ends the reports of a member that this machine no longer has.
+func (m *member) forget(trust string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.seen, m.troubles = Status{Trust: trust}, troubles{}
+}
+
+func (m *member) healthyMembers() (n int) {
+	for _, e := range m.status().Etcd {
+		for _, member := range e.Members {
+			if member.Healthy && !member.Learner {
+				n++
+			}
+		}
+	}
+	return n
+}
+
+// publish shows what a pass saw, and what it is about to do or failed to do.
+func (p *pass) publish(todo step, err error) report.Etcd {
+	s := p.now
+	e := report.Etcd{Cluster: p.cluster, Member: p.want.Name, Generation: s.disk.Generation, Step: todo.says}
+	if err != nil {
+		e.Step = err.Error()
+	} else if todo.action == backUp {
+		e.Step = "taking a backup before " + todo.says
+	}
+	others := p.others
+	if others.view != nil && others.view.generation < s.disk.Generation {
+		others.view = nil
+	}
+	e.Quorum = others.view != nil
+	e.Members, e.Alarms = others.describe()
+	trust := ""
+	if p.trusts() {
+		trust = p.in.Keys.Digest()
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.seen = Status{Etcd: []report.Etcd{e}, Trust: trust}
+	return e
+}
+
+// trusts reports whether the member has nothing left to load of the present keys.
+func (p *pass) trusts() bool {
+	if p.identity().volume.ID == "" {
+		return false
+	}
+	if issued := p.issuedFrom.Load(); issued == nil || *issued != p.in.Keys.Digest() {
+		return false
+	}
+	return !p.now.running || holds(filepath.Join(p.dir, trustFile), trustDigest(p.in.Keys))
+}
+
+// conclude turns the outcome of a pass into problems.
+func (p *pass) conclude(todo step, err error) {
+	e := p.publish(todo, err)
+	var down []string
+	for _, member := range e.Members {
+		if !member.Healthy && (!e.Quorum || member.Name != p.want.Name && slices.Contains(p.now.wanted, member.Name)) {
+			down = append(down, fmt.Sprintf("member %s: %s", member.Name, member.Error))
+		}
+	}
+	if len(down) > 0 {
+		p.manager.cloud.hurry.send() // a member may have moved
+	}
+	if errors.Is(err, errTurn) {
+		err = nil
+	} else if err == nil && todo.cause != "" {
+		err = p.explain(todo, down)
+	}
+	p.note(progress, report.ProtokubeFailed, err)
+
+	// What concerns the whole cluster is told once, by the machine beside its leader.
+	var missing, alarmed error
+	if p.leading.Load() != nil && len(down) > 0 {
+		missing = errors.New(strings.Join(down, "; "))
+	}
+	if p.leading.Load() != nil && len(e.Alarms) > 0 {
+		alarmed = fmt.Errorf("etcd %s refuses writes, with the alarm %s; `keelson etcd defrag --yes` clears NOSPACE", p.cluster, strings.Join(e.Alarms, " and "))
+	}
+	p.note(peers, report.EtcdMemberDown, missing)
+	p.note(alarms, report.EtcdAlarm, alarmed)
+}
+
+// explain gives a wait that is a fault its real errors, and the way out.
+func (p *pass) explain(todo step, down []string) error {
+	text := fmt.Sprintf("etcd %s: %s", p.cluster, todo.says)
+	if p.lastCrash != nil {
+		text += ": " + p.lastCrash.Error()
+	}
+	switch todo.cause {
+	case report.EtcdNoQuorum:
+		text += fmt.Sprintf(" (%s). Nothing is changed meanwhile. %s", strings.Join(down, "; "), recovery)
+	case report.EtcdNotFormed:
+		text += ". If the cluster is new, finish `keelson update cluster --yes`. " + recovery
+	default:
+	}
+	return report.Because(todo.cause, errors.New(text))
+}

@@ -1,0 +1,95 @@
+package volume
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+)
+
+// content is what a device may hold and still be used.
+type content int
+
+const (
+	ours content = iota + 1
+	blank
+	damaged // the member's file system, without its first superblock
+)
+
+// Where ext4 keeps its first spare superblock, and where a superblock has its UUID.
+const (
+	blockSize  = 4096
+	spareBlock = 32768
+	uuidOffset = 0x68
+)
+
+// probe tells what a device holds. Anything of someone else's, and any doubt, is an error.
+func (m *Mounter) probe(ctx context.Context, device string, id uuid) (content, error) {
+	// blkid answers for a device that it cannot read as it does for a blank one, so read it first.
+	spare, err := readSpare(device)
+	if err != nil {
+		return 0, fmt.Errorf("probe: %w", err)
+	}
+	out, err := m.Host.Run(ctx, "blkid", "--probe", "--output", "export", device)
+	switch {
+	case exitCode(err) == 2 && len(out) == 0 && spare == id:
+		return damaged, nil
+	case exitCode(err) == 2 && len(out) == 0:
+		return blank, nil
+	case err != nil:
+		return 0, fmt.Errorf("probe: %w", err)
+	}
+	tags := map[string]string{}
+	for line := range strings.Lines(string(out)) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), "=")
+		tags[name] = value
+	}
+	switch {
+	case tags["PTTYPE"] != "":
+		return 0, fmt.Errorf("it has a partition table (%s), so it is left alone", tags["PTTYPE"])
+	case tags["TYPE"] != "ext4" || tags["UUID"] != id.String():
+		return 0, fmt.Errorf("it has a file system that is not this member's (%s, UUID %s), so it is left alone", tags["TYPE"], tags["UUID"])
+	}
+	return ours, nil
+}
+
+// readSpare reads a device's start, and returns what stands where a spare superblock has its UUID.
+// A new encrypted volume reads as noise, so zeros are no test of a blank one.
+func readSpare(device string) (spare uuid, err error) {
+	f, err := os.Open(device)
+	if err != nil {
+		return spare, err
+	}
+	defer f.Close()
+	if _, err := f.ReadAt(make([]byte, 1<<20), 0); err != nil {
+		return spare, err
+	}
+	_, err = f.ReadAt(spare[:], spareBlock*blockSize+uuidOffset)
+	return spare, err
+}
+
+// format makes few inodes and a small journal: etcd has a few large files, and mkfs then has little to write.
+func (m *Mounter) format(ctx context.Context, device string, id uuid) error {
+	_, err := m.Host.Run(ctx, "mkfs.ext4", "-q", "-U", id.String(), "-L", "keelson-etcd", "-b", strconv.Itoa(blockSize),
+		"-m", "0", "-N", "8192", "-J", "size=16", "-E", "nodiscard", device)
+	return err
+}
+
+// check replays the journal, and makes the repairs that are safe without an operator.
+func (m *Mounter) check(ctx context.Context, device string) error {
+	const repaired = 1
+	if out, err := m.Host.Run(ctx, "e2fsck", "-p", device); err != nil && exitCode(err) != repaired {
+		return fmt.Errorf("%w: %.500s", err, out)
+	}
+	return nil
+}
+
+func exitCode(err error) int {
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return exit.ExitCode()
+	}
+	return -1
+}
