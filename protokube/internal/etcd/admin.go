@@ -38,18 +38,18 @@ func answer[T any](m *Manager, do func(context.Context, *member, wire.EtcdReques
 	return func(w http.ResponseWriter, r *http.Request) {
 		var req wire.EtcdRequest
 		if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequest)).Decode(&req); err != nil {
-			http.Error(w, "read the request: "+err.Error(), http.StatusBadRequest)
+			wire.WriteError(w, &wire.Error{Status: http.StatusBadRequest, Reason: "read the request: " + err.Error()})
 			return
 		}
 		members := m.all()
 		i := slices.IndexFunc(members, func(member *member) bool { return member.cluster == req.Cluster && member.tls.Load() != nil })
 		if i < 0 {
-			http.Error(w, fmt.Sprintf("machine %s has no member of etcd %q", m.opts.Self.ID, req.Cluster), http.StatusNotFound)
+			wire.WriteError(w, &wire.Error{Status: http.StatusNotFound, Reason: fmt.Sprintf("machine %s has no member of etcd %q", m.opts.Self.ID, req.Cluster)})
 			return
 		}
 		result, err := do(r.Context(), members[i], req)
 		if err != nil {
-			http.Error(w, err.Error(), http.StatusConflict)
+			wire.WriteError(w, err)
 			return
 		}
 		w.Header().Set("Content-Type", "application/json")

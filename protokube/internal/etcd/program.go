@@ -2,13 +2,13 @@ package etcd
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"runtime"
 
 	"github.com/blang/semver/v4"
 
 	"github.com/keelson/keelson/internal/asset"
+	"github.com/keelson/keelson/internal/host"
 	"github.com/keelson/keelson/internal/nodeconfig"
 	"github.com/keelson/keelson/internal/report"
 )
@@ -63,11 +63,5 @@ func (m *Manager) install(ctx context.Context, programs []asset.Asset) error {
 		return nil
 	}
 	_, err := m.opts.Fetcher.Install(ctx, a)
-	switch {
-	case errors.Is(err, asset.ErrDigest):
-		return report.Because(report.AssetDigestMismatch, err)
-	case errors.Is(err, asset.ErrDiskFull):
-		return report.Because(report.DiskFull, err)
-	}
-	return report.Because(report.AssetMissing, err)
+	return report.Because(report.AssetMissing, host.AssetError(err))
 }

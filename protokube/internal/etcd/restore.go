@@ -40,7 +40,7 @@ func (p *pass) restore(ctx context.Context, permit *state.EtcdPermit, life recor
 		"--data-dir", dataDir(dir), "--name", p.want.Name,
 		"--initial-advertise-peer-urls", peerURL(p.cluster, p.want.Name, life.Generation),
 		"--initial-cluster", initialCluster(p.cluster, life.Peers, life.Generation), "--initial-cluster-token", permit.Token,
-		"--bump-revision", strconv.FormatInt(max(permit.Restore.Revision, 1), 10), "--mark-compacted")
+		"--bump-revision", strconv.FormatInt(max(permit.Restore.Revision-backup.Revision, 1), 10), "--mark-compacted")
 	if err != nil {
 		return fmt.Errorf("restore backup %s: %w", backup.ID, err)
 	}

@@ -2,11 +2,8 @@ package etcd
 
 import (
 	"context"
-	"io"
 	"path/filepath"
 	"strconv"
-
-	"github.com/coreos/go-systemd/v22/unit"
 
 	"github.com/keelson/keelson/internal/host"
 )
@@ -84,14 +81,17 @@ func writeUnit(h *host.Host, s service) error {
 
 // unit has no Install section: after a boot only protokube may start etcd, once it has mounted the volume.
 func (s service) unit() []byte {
-	options := []*unit.UnitOption{
-		unit.NewUnitOption("Unit", "Description", "etcd, run by protokube"),
-		unit.NewUnitOption("Unit", "AssertPathIsMountPoint", s.Mount),
-		unit.NewUnitOption("Unit", "RequiresMountsFor", s.Mount),
-		unit.NewUnitOption("Unit", "After", "network.target"),
-		unit.NewUnitOption("Unit", "StartLimitIntervalSec", "0"),
+	var options []host.Option
+	section := "Unit"
+	set := func(name, value string) {
+		options = append(options, host.Option{Section: section, Name: name, Value: value})
 	}
-	set := func(name, value string) { options = append(options, unit.NewUnitOption("Service", name, value)) }
+	set("Description", "etcd, run by protokube")
+	set("AssertPathIsMountPoint", s.Mount)
+	set("RequiresMountsFor", s.Mount)
+	set("After", "network.target")
+	set("StartLimitIntervalSec", "0")
+	section = "Service"
 	set("Type", "exec") // etcd notifies only once it has a quorum
 	set("ExecStart", s.Program)
 	set("WorkingDirectory", s.Life) // systemd's own restarts skip the assertion, but fail on this
@@ -112,6 +112,5 @@ func (s service) unit() []byte {
 	if s.MemoryBytes > 0 {
 		set("MemoryLow", strconv.FormatInt(s.MemoryBytes, 10))
 	}
-	text, _ := io.ReadAll(unit.Serialize(options)) // it reads from memory
-	return text
+	return host.UnitFile(options...)
 }
