@@ -16,6 +16,7 @@ build: ## Build keelson, nodeup, protokube and channels into bin/
 	$(GOBUILD) -o bin/ $(PROGRAMS)
 
 programs: ## Put the bundles and the real programs that tests run into the cache
+	scripts/host-packages
 	go run ./tests/cmd/programs
 
 up: build ## Start a local cluster (as root; EGRESS=1 gives it a route out)

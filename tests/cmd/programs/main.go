@@ -4,12 +4,14 @@ package main
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"log"
 	"os"
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/google/renameio/v2"
@@ -32,6 +34,12 @@ var (
 
 func main() {
 	log.SetFlags(0)
+	missing := flag.Bool("missing", false, "only print the packages that this host lacks")
+	flag.Parse()
+	if *missing {
+		fmt.Println(strings.Join(images.MissingHostPackages(), " "))
+		return
+	}
 	if err := run(); err != nil {
 		log.Fatal(err)
 	}
