@@ -93,26 +93,11 @@ func (h *Held) write(ctx context.Context, holder *Holder) error {
 // Release frees the lock, also after its context has ended. A lock that was lost is left to its new holder.
 // If Release fails, the lock expires by itself.
 func (h *Held) Release() error {
-	return h.end(func(ctx context.Context) error { return h.write(ctx, nil) })
-}
-
-// Remove is Release for a cluster that has been deleted: it leaves no object in the store.
-func (h *Held) Remove() error {
-	return h.end(func(ctx context.Context) error {
-		// No backend deletes on a condition, so the lock is first renewed, which proves that it is ours for a while.
-		if err := h.write(ctx, h.lease.Holder); err != nil {
-			return err
-		}
-		return h.lock.Store.Delete(ctx, h.lock.Key)
-	})
-}
-
-func (h *Held) end(last func(context.Context) error) error {
 	h.cancel(nil)
 	<-h.stopped
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(h.ctx), h.lease.TTL/3)
 	defer cancel()
-	if err := last(ctx); err != nil && !errors.Is(err, ErrLockLost) {
+	if err := h.write(ctx, nil); err != nil && !errors.Is(err, ErrLockLost) {
 		return fmt.Errorf("release the lock: %w", err)
 	}
 	return nil

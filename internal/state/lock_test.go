@@ -79,11 +79,8 @@ func TestLiveHolderIsShownAndKeepsTheLock(t *testing.T) {
 			t.Fatal(holder, err)
 		}
 		start = time.Now()
-		if err := acquire(t, l, "bob").Remove(); err != nil || time.Since(start) > 0 {
+		if err := acquire(t, l, "bob").Release(); err != nil || time.Since(start) > 0 {
 			t.Fatalf("a free lock took %s: %v", time.Since(start), err)
-		}
-		if left, err := l.Store.List(t.Context(), ""); err != nil || len(left) > 0 {
-			t.Fatal(left, err)
 		}
 	})
 }
@@ -117,7 +114,7 @@ func TestCutOffHolderStopsBeforeAnotherStarts(t *testing.T) {
 				t.Errorf("got %v, want ErrLockLost", err)
 			}
 		}
-		if err := alice.Remove(); err != nil {
+		if err := alice.Release(); err != nil {
 			t.Fatal(err)
 		}
 		time.Sleep(defaultLockTTL)

@@ -142,7 +142,8 @@ func Author() string {
 	return name + "@" + host
 }
 
-// Locked runs f while this command holds the cluster's lock. f's context ends if the lock is lost.
+// Locked runs f while this command holds the cluster's lock. If the lock is lost, f's context ends
+// and c.State refuses writes. Nothing but f may use c meanwhile.
 func (c *Cluster) Locked(ctx context.Context, purpose string, f func(ctx context.Context) error) error {
 	lock := c.State.Lock()
 	lock.Waiting = func(h state.Holder) {
@@ -152,7 +153,10 @@ func (c *Cluster) Locked(ctx context.Context, purpose string, f func(ctx context
 	if err != nil {
 		return fmt.Errorf("cluster %s: %w", c.Record.Name, err)
 	}
+	unguarded := c.State
+	c.State.Store = held.Guard(unguarded.Store)
 	err = f(held.Context())
+	c.State = unguarded
 	if lost := held.Err(); err != nil && errors.Is(lost, state.ErrLockLost) {
 		err = lost
 	}

@@ -113,7 +113,7 @@ func (u *Update) resolveAssets(ctx context.Context, in *compile.Input) error {
 func (u *Update) chartInput(in *compile.Input) (input chart.Input, err error) {
 	input = chart.Input{
 		Cluster: in.Cluster, Groups: in.Groups, KubernetesVersion: in.Bundle.KubernetesVersion, Cloud: in.Platform.Addons,
-		CoreDNSImage: in.Bundle.Images.CoreDNS, ProxyImage: in.Bundle.Images.Proxy, ProxyFlags: compile.ProxyFlags(in.Cluster).Args(),
+		CoreDNSImage: in.Bundle.Images.CoreDNS, ProxyImage: in.Bundle.Images.Proxy,
 		Repository: os.Getenv("KEELSON_CHART_MIRROR"),
 	}
 	if input.Objects, err = document.Encode(in.Objects...); err != nil {
