@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	"github.com/keelson/keelson/internal/machine/machinetest"
+	"github.com/keelson/keelson/internal/testenv"
 )
 
 const userData = `#!/bin/sh
@@ -70,7 +71,7 @@ func run(t *testing.T, m *Machine, script string) string {
 
 func awaitUserData(t *testing.T, m *Machine) {
 	t.Helper()
-	machinetest.Eventually(t, func() error {
+	testenv.Eventually(t, func() error {
 		text, err := m.Console()
 		if err == nil && !strings.Contains(string(text), "first line\nhello from "+m.Name+"\n") {
 			err = fmt.Errorf("the console shows:\n%s", text)
@@ -81,7 +82,7 @@ func awaitUserData(t *testing.T, m *Machine) {
 
 func awaitSystemd(t *testing.T, m *Machine) {
 	t.Helper()
-	machinetest.Eventually(t, func() error {
+	testenv.Eventually(t, func() error {
 		_, err := try(m, "systemctl is-system-running --wait || { systemctl --failed; false; }")
 		return err
 	})

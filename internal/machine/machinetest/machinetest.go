@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/keelson/keelson/internal/testenv"
 )
@@ -22,20 +21,6 @@ func Image(t testing.TB) string {
 		t.Fatal(err)
 	}
 	return image
-}
-
-// Eventually waits until check returns nil, and fails the test with its last error otherwise.
-func Eventually(t testing.TB, check func() error) {
-	t.Helper()
-	for deadline := time.Now().Add(3 * time.Minute); ; time.Sleep(100 * time.Millisecond) {
-		err := check()
-		if err == nil {
-			return
-		}
-		if time.Now().After(deadline) {
-			t.Fatal(err)
-		}
-	}
 }
 
 // Footprint is what the machines kept under one directory have on the host. It is found from

@@ -15,7 +15,10 @@ const callTimeout = time.Minute
 type service struct{ client api.Client }
 
 // New returns the cloud of the control-plane machine that it runs on.
-func New() cloud.Control { return service{api.NewClient(api.ServiceURL)} }
+func New() cloud.Control { return Through(api.NewClient(api.ServiceURL)) }
+
+// Through is New with a client of the caller's.
+func Through(client api.Client) cloud.Control { return service{client} }
 
 func call[In, Out any](ctx context.Context, s service, call api.Call[In, Out], in In) (Out, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)

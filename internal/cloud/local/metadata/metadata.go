@@ -17,7 +17,10 @@ const callTimeout = 30 * time.Second
 type service struct{ client api.Client }
 
 // New returns the metadata service of the machine that it runs on.
-func New() cloud.Metadata { return service{api.NewClient(api.ServiceURL)} }
+func New() cloud.Metadata { return Through(api.NewClient(api.ServiceURL)) }
+
+// Through is New with a client of the caller's.
+func Through(client api.Client) cloud.Metadata { return service{client} }
 
 func (s service) Self(ctx context.Context) (cloud.Machine, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
