@@ -46,15 +46,15 @@ func (a *Admin) Command(ctx context.Context, machineID string, command Command) 
 	return Stream(ctx, a, Any, AdminCommand, CommandRequest{Machine: machineID, Command: command})
 }
 
-// Call posts in to an admin path, such as "/etcd/backup", and decodes the answer.
+// Call posts in to an admin path, such as EtcdBackupPath, and decodes the answer.
 // to is Any, Leader or a machine's ID. Without a deadline of its own, the call gets a short one.
 func Call[Out, In any](ctx context.Context, a *Admin, to, path string, in In) (Out, error) {
-	return call[Out](ctx, a.client, PathAdmin+path, http.Header{HeaderTo: {to}}, in)
+	return call[Out](ctx, a.client, path, http.Header{HeaderTo: {to}}, in)
 }
 
 // Stream is Call for an answer that is read as it comes.
 func Stream[In any](ctx context.Context, a *Admin, to, path string, in In) (io.ReadCloser, error) {
-	return open(ctx, a.client, PathAdmin+path, http.Header{HeaderTo: {to}}, in)
+	return open(ctx, a.client, path, http.Header{HeaderTo: {to}}, in)
 }
 
 // RoundTrip passes an admin's request on to this client's protokube, for a reverse proxy.

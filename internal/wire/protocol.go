@@ -17,15 +17,15 @@ const (
 	PathReport       = "/v1/report"
 	PathTurn         = "/v1/turn"
 	PathOutput       = "/v1/output/" // and a command's ID
-	PathAdmin        = "/v1/admin"   // and one of the admin paths
 )
 
-// The admin paths.
+// The paths that only an admin may call.
 const (
-	AdminStatus  = "/status"
-	AdminPoke    = "/poke"
-	AdminCommand = "/command"
-	AdminTurn    = "/turn"
+	AdminPrefix = "/v1/admin/"
+	AdminStatus  = AdminPrefix + "status"
+	AdminPoke    = AdminPrefix + "poke"
+	AdminCommand = AdminPrefix + "command"
+	AdminTurn    = AdminPrefix + "turn"
 )
 
 // The headers.

@@ -1,0 +1,111 @@
+package node
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	typedv1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/keelson/keelson/protokube/internal/wake"
+)
+
+// object is the little that protokube needs of a Node.
+type object struct {
+	name, version    string
+	uid              types.UID
+	labels           map[string]string
+	taints           []corev1.Taint
+	podCIDR          string
+	machine, applied string // from protokube's annotations
+}
+
+func objectOf(n *corev1.Node) *object {
+	return &object{
+		name: n.Name, version: n.ResourceVersion, uid: n.UID, labels: n.Labels, taints: n.Spec.Taints, podCIDR: n.Spec.PodCIDR,
+		machine: n.Annotations[machineAnnotation], applied: n.Annotations[revisionAnnotation],
+	}
+}
+
+// cache follows the Nodes. It is no informer, because those back off for up to half a minute while the API
+// is away, and new machines would wait that long for their routes.
+type cache struct {
+	api     typedv1.NodeInterface
+	changed wake.Signal
+
+	mu    sync.Mutex
+	nodes map[string]*object // nil while out of touch with the API
+}
+
+// all returns the Nodes by name, or nil while they are not known.
+func (c *cache) all() map[string]*object {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return maps.Clone(c.nodes)
+}
+
+func (c *cache) edit(change func()) {
+	c.mu.Lock()
+	change()
+	c.mu.Unlock()
+	c.changed.Fire()
+}
+
+func (c *cache) run(ctx context.Context) {
+	for pause := time.Duration(0); wake.Sleep(ctx, pause, nil); {
+		pause = 200 * time.Millisecond
+		nodes, version, err := c.list(ctx)
+		if err != nil {
+			continue // nodeup reports what is wrong with the API server
+		}
+		c.edit(func() { c.nodes = nodes })
+		pause += time.Duration(len(nodes)) * time.Millisecond
+		c.watch(ctx, version)
+		c.edit(func() { c.nodes = nil })
+	}
+}
+
+func (c *cache) list(ctx context.Context) (map[string]*object, string, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	nodes := map[string]*object{}
+	for options := (metav1.ListOptions{Limit: 500}); ; {
+		page, err := c.api.List(ctx, options)
+		if err != nil {
+			return nil, "", err
+		}
+		for i := range page.Items {
+			nodes[page.Items[i].Name] = objectOf(&page.Items[i])
+		}
+		if options.Continue = page.Continue; page.Continue == "" {
+			return nodes, page.ResourceVersion, nil
+		}
+	}
+}
+
+// watch ends after ten minutes at the latest, so that a list makes up for whatever it missed.
+func (c *cache) watch(ctx context.Context, version string) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
+	defer cancel()
+	w, err := c.api.Watch(ctx, metav1.ListOptions{ResourceVersion: version})
+	if err != nil {
+		return
+	}
+	defer w.Stop()
+	for event := range w.ResultChan() {
+		n, ok := event.Object.(*corev1.Node)
+		if !ok {
+			return
+		}
+		c.edit(func() {
+			if c.nodes[n.Name] = objectOf(n); event.Type == watch.Deleted {
+				delete(c.nodes, n.Name)
+			}
+		})
+	}
+}

@@ -1,0 +1,161 @@
+// Package node keeps Kubernetes' Node objects in step with the machines: their labels and taints,
+// the routes to their pods, their draining when the cloud gives notice, and their removal.
+package node
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	typedv1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/report"
+	"github.com/keelson/keelson/internal/wire"
+	"github.com/keelson/keelson/protokube/internal/mirror"
+	"github.com/keelson/keelson/protokube/internal/problem"
+	"github.com/keelson/keelson/protokube/internal/roster"
+	"github.com/keelson/keelson/protokube/internal/routes"
+	"github.com/keelson/keelson/protokube/internal/wake"
+)
+
+const callTimeout = 15 * time.Second
+
+// Options are a Controller's surroundings.
+type Options struct {
+	API    *rest.Config
+	Mirror *mirror.Mirror
+	Roster *roster.Roster
+	Routes *routes.Table
+	// Agents returns this protokube's agents, and Reported fires when they have news.
+	Agents   func() []report.Agent
+	Reported *wake.Signal
+	Problems *problem.Board
+	Log      *slog.Logger
+}
+
+// Controller runs in every protokube. Each labels and drains the Nodes of the agents that are connected to it,
+// so that neither needs a leader or the store.
+type Controller struct {
+	opts     Options
+	api      *typedv1.CoreV1Client
+	cache    cache
+	draining map[string]context.CancelFunc
+}
+
+// New returns a controller that has not called the API yet.
+func New(opts Options) (*Controller, error) {
+	config := rest.CopyConfig(opts.API)
+	config.ContentType = runtime.ContentTypeProtobuf
+	api, err := typedv1.NewForConfig(config)
+	if err != nil {
+		return nil, fmt.Errorf("make a Kubernetes client: %w", err)
+	}
+	return &Controller{opts: opts, api: api, cache: cache{api: api.Nodes()}, draining: map[string]context.CancelFunc{}}, nil
+}
+
+// Run works until the context ends.
+func (c *Controller) Run(ctx context.Context) {
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	loops.Go(func() { c.cache.run(ctx) })
+	loops.Go(func() { c.each(ctx, c.route) })
+	c.each(ctx, c.tend)
+}
+
+// each makes a pass over the Nodes after each change, and every second.
+// It rests in proportion to their number, so that in a large cluster changes come in batches.
+func (c *Controller) each(ctx context.Context, pass func(context.Context, map[string]*object)) {
+	for {
+		changed, joined, reported := c.cache.changed.Next(), c.opts.Roster.Changed.Next(), c.opts.Reported.Next()
+		nodes := c.cache.all()
+		if nodes != nil {
+			pass(ctx, nodes)
+		}
+		if !wake.Sleep(ctx, 10*time.Millisecond+time.Duration(len(nodes))*200*time.Microsecond, nil) {
+			return
+		}
+		select {
+		case <-ctx.Done():
+		case <-changed:
+		case <-joined:
+		case <-reported:
+		case <-time.After(time.Second):
+		}
+	}
+}
+
+// route takes each address from the cloud's record, since a kubelet can write any into its Node.
+func (c *Controller) route(ctx context.Context, nodes map[string]*object) {
+	published, err := c.opts.Mirror.Revision(ctx, c.opts.Mirror.Snapshot().Assignments.Published)
+	if err != nil || !usesRoutes(published) {
+		return
+	}
+	view := c.opts.Roster.View()
+	table := make(map[string]wire.Route, len(nodes))
+	for name, n := range nodes {
+		if b, ok := view.ByNode(name); ok && n.podCIDR != "" {
+			table[name] = wire.Route{Node: name, Address: b.Address, PodCIDR: n.podCIDR}
+		}
+	}
+	c.opts.Routes.Set(table)
+}
+
+func usesRoutes(r *mirror.Revision) bool {
+	for _, group := range r.Groups {
+		if group.Config != nil && group.Config.Network.Builtin {
+			return true
+		}
+	}
+	return false
+}
+
+func (c *Controller) tend(ctx context.Context, nodes map[string]*object) {
+	view, agents := c.opts.Roster.View(), c.opts.Agents()
+	c.heedNotices(ctx, agents)
+	var patches errgroup.Group
+	patches.SetLimit(8)
+	for _, a := range agents {
+		b, _ := view.ByNode(a.Node)
+		if n := nodes[a.Node]; n != nil && a.Connected && b.ID == a.ID && a.Report.Applied > 0 {
+			patches.Go(func() error { return c.label(ctx, n, b, a.Report.Applied) })
+		}
+	}
+	c.opts.Problems.Set("labels and taints", report.ProtokubeFailed, patches.Wait())
+}
+
+// RemoveGone deletes the Nodes of our machines that are gone. live is the cloud's whole listing.
+// A Node that was never one of our machines' stays, and so does one whose name a live machine has.
+func (c *Controller) RemoveGone(ctx context.Context, live map[string]cloud.Machine) error {
+	names := make(map[string]bool, len(live))
+	for _, m := range live {
+		names[m.Node] = true
+	}
+	var errs []error
+	nodes := c.cache.all()
+	view := c.opts.Roster.View()
+	for name, n := range nodes {
+		// Without a binding, as after a restore of etcd, the annotation says that the Node was ours.
+		b, bound := view.ByNode(name)
+		if names[name] || (bound && b.Gone.IsZero()) || (!bound && n.machine == "") {
+			continue
+		}
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		err := c.api.Nodes().Delete(ctx, name, *metav1.NewPreconditionDeleteOptions(string(n.uid)))
+		cancel()
+		if err == nil {
+			c.opts.Log.Info("removed the Node of a machine that is gone", "node", name)
+		} else if !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+			errs = append(errs, fmt.Errorf("remove node %s: %w", name, err))
+		}
+	}
+	return cmp.Or(errs...)
+}

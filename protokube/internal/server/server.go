@@ -1,0 +1,137 @@
+// Package server is protokube's end of the wire: it admits machines, serves them their configs,
+// certificates and secrets, gathers their reports, and answers admins.
+package server
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/pki"
+	"github.com/keelson/keelson/internal/report"
+	"github.com/keelson/keelson/internal/wire"
+	"github.com/keelson/keelson/protokube/internal/lease"
+	"github.com/keelson/keelson/protokube/internal/mirror"
+	"github.com/keelson/keelson/protokube/internal/peer"
+	"github.com/keelson/keelson/protokube/internal/roster"
+	"github.com/keelson/keelson/protokube/internal/routes"
+	"github.com/keelson/keelson/protokube/internal/wake"
+)
+
+// Options are a Server's surroundings.
+type Options struct {
+	UID string
+	// Self is this machine's ID.
+	Self        string
+	LocalSecret string
+	Cloud       cloud.Control
+	Mirror      *mirror.Mirror
+	Roster      *roster.Roster
+	Routes      *routes.Table
+	Peers       *peer.Set
+	Election    *lease.Election
+	Turns       *lease.Turns
+	// Status returns this protokube's report, and Poke makes it read the store now.
+	Status func() report.Keeper
+	Poke   func(context.Context) error
+	// Etcd answers admins under wire.EtcdPrefix.
+	Etcd http.Handler
+	Log  *slog.Logger
+}
+
+// Server serves the wire.
+type Server struct {
+	// Reported fires when a machine connects, or reports another revision, failure or notice.
+	Reported wake.Signal
+
+	opts       Options
+	nonceKey   []byte
+	proofs     *rate.Limiter
+	verifying  chan struct{}
+	credential mirror.Credential
+	refusals   refusals
+
+	mu       sync.Mutex
+	agents   map[string]*agent
+	commands map[string]*command
+}
+
+// New returns a server that does not listen yet.
+func New(opts Options) *Server {
+	return &Server{
+		opts: opts, nonceKey: []byte(rand.Text()),
+		proofs: rate.NewLimiter(proofRate, proofRate), verifying: make(chan struct{}, maxVerifying),
+		agents: map[string]*agent{}, commands: map[string]*command{},
+		credential: mirror.Credential{Keyset: pki.Wire, Leaf: pki.Leaf{
+			CommonName: "protokube", Names: []string{wire.ServerName}, Server: true,
+		}},
+	}
+}
+
+// Serve answers on a listener until the context ends. The mirror must have a snapshot.
+func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	server := &http.Server{
+		Handler: s.handler(),
+		TLSConfig: &tls.Config{
+			MinVersion: tls.VersionTLS12, // for the balancers' health checks; our clients insist on 1.3
+			// The handshake proves that the client has its certificate's key. Who that is, each call decides.
+			ClientAuth:             tls.RequestClientCert,
+			SessionTicketsDisabled: true,
+			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+				return s.credential.Get(s.opts.Mirror.Snapshot())
+			},
+		},
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams: maxStreams, MaxReadFrameSize: 16 << 10,
+			SendPingTimeout: 12 * time.Second, PingTimeout: 6 * time.Second, WriteByteTimeout: 30 * time.Second,
+		},
+		ReadHeaderTimeout: bodyTimeout,
+		IdleTimeout:       time.Minute,
+		MaxHeaderBytes:    maxHeader,
+		ErrorLog:          slog.NewLogLogger(s.opts.Log.Handler(), slog.LevelDebug), // health checks hang up mid-handshake
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ConnContext:       withConnection,
+	}
+	go s.dismiss(ctx)
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if err := server.ServeTLS(listener, "", ""); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+func (s *Server) handler() http.Handler {
+	admin := http.NewServeMux()
+	admin.Handle("POST "+wire.AdminStatus, s.handle(s.status))
+	admin.Handle("POST "+wire.AdminPoke, s.handle(s.poke))
+	admin.Handle("POST "+wire.AdminTurn, s.handle(s.claim))
+	admin.Handle("POST "+wire.AdminCommand, s.handle(s.command))
+	admin.Handle(wire.EtcdPrefix, s.opts.Etcd)
+
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET "+wire.PathHealth, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("ok\n")) })
+	mux.Handle("POST "+wire.PathJoin, s.handle(s.join))
+	mux.Handle("POST "+wire.PathConfig, s.forMachine(s.config))
+	mux.Handle("POST "+wire.PathCertificates, s.forMachine(s.certificates))
+	mux.Handle("POST "+wire.PathSecret, s.forMachine(s.secret))
+	mux.Handle("POST "+wire.PathWatch, s.forMachine(s.watch))
+	mux.Handle("POST "+wire.PathReport, s.forMachine(s.report))
+	mux.Handle("POST "+wire.PathTurn, s.forMachine(s.turn))
+	mux.Handle("POST "+wire.PathOutput+"{id}", s.forMachine(s.output))
+	mux.Handle(wire.AdminPrefix, s.forAdmin(admin))
+	return mux
+}
+
+// Certificates describes the one that the server shows.
+func (s *Server) Certificates() []report.Certificate {
+	return s.credential.Describe("protokube", s.opts.Mirror.Snapshot())
+}

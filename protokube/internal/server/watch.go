@@ -1,0 +1,115 @@
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+
+	"github.com/keelson/keelson/internal/state"
+	"github.com/keelson/keelson/internal/wire"
+	"github.com/keelson/keelson/protokube/internal/mirror"
+)
+
+// watch is one agent's stream of events.
+type watch struct {
+	commands chan wire.Command
+	end      context.CancelFunc
+}
+
+// told is what a watch has sent so far.
+type told struct {
+	target                   wire.Target
+	trust, secrets, balancer string
+	routes                   uint64
+}
+
+// news returns what the agent has not been told, and takes it as told.
+func (t *told) news(snapshot *mirror.Snapshot, b state.Binding) wire.Event {
+	var e wire.Event
+	if target := snapshot.Target(b); target != t.target {
+		e.Target, t.target = &target, target
+	}
+	if trust := &snapshot.Trust; trust.Digest != t.trust || trust.Secrets != t.secrets {
+		e.Trust, t.trust, t.secrets = trust, trust.Digest, trust.Secrets
+	}
+	if balancer := snapshot.Outputs.Internal; balancer != t.balancer {
+		e.Balancer, t.balancer = balancer, balancer
+	}
+	return e
+}
+
+// watch keeps no queue: each wake compares the state with what was sent, so a slow agent costs no memory.
+func (s *Server) watch(w http.ResponseWriter, r *http.Request, b state.Binding) error {
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	this := &watch{commands: make(chan wire.Command), end: cancel}
+	defer s.connect(b.ID, this)()
+	var sent told
+	var command *wire.Command
+	for encoder := json.NewEncoder(w); ; {
+		changed, rerouted := s.opts.Mirror.Changed.Next(), s.opts.Routes.Changed.Next()
+		e := sent.news(s.opts.Mirror.Snapshot(), b)
+		e.Command, command = command, nil
+		if e != (wire.Event{}) && encoder.Encode(e) != nil {
+			return nil
+		}
+		var lines [][]byte
+		lines, sent.routes = s.opts.Routes.Since(sent.routes)
+		for _, line := range lines {
+			_ = send(w, line)
+		}
+		if http.NewResponseController(w).Flush() != nil {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-changed:
+		case <-rerouted:
+		case c := <-this.commands:
+			command = &c
+		}
+	}
+}
+
+// connect makes a watch the machine's only one, and returns the function that takes it away again.
+func (s *Server) connect(id string, w *watch) func() {
+	a := s.agent(id)
+	defer s.Reported.Fire()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if a.watch != nil {
+		a.watch.end()
+	}
+	a.watch = w
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if a.watch == w {
+			a.watch = nil
+		}
+	}
+}
+
+// dismiss ends the watch of each machine that is gone, and forgets it, until the context ends.
+func (s *Server) dismiss(ctx context.Context) {
+	for {
+		changed := s.opts.Roster.Changed.Next()
+		s.mu.Lock()
+		machines := s.opts.Roster.View().Machines
+		for id, a := range s.agents {
+			if b, ok := machines[id]; !ok || !b.Gone.IsZero() {
+				if a.watch != nil {
+					a.watch.end()
+				}
+				delete(s.agents, id)
+			}
+		}
+		s.mu.Unlock()
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+		}
+	}
+}
