@@ -21,7 +21,7 @@ const (
 
 // The paths that only an admin may call.
 const (
-	AdminPrefix = "/v1/admin/"
+	AdminPrefix  = "/v1/admin/"
 	AdminStatus  = AdminPrefix + "status"
 	AdminPoke    = AdminPrefix + "poke"
 	AdminCommand = AdminPrefix + "command"

@@ -47,7 +47,9 @@ func (s *Server) forAdmin(next http.Handler) http.Handler {
 }
 
 // alone reports whether a call must be answered without asking peers.
-func (s *Server) alone(r *http.Request) bool { return r.Header.Get(wire.HeaderTo) == wire.Only(s.opts.Self) }
+func (s *Server) alone(r *http.Request) bool {
+	return r.Header.Get(wire.HeaderTo) == wire.Only(s.opts.Self)
+}
 
 func (s *Server) status(w http.ResponseWriter, r *http.Request) error {
 	var all report.Cluster

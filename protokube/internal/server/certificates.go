@@ -26,9 +26,7 @@ type profile struct {
 
 func profileOf(name string, m cloud.Machine, config *nodeconfig.Config, outputs cloud.Outputs) (profile, bool) {
 	node := pki.Leaf{CommonName: "system:node:" + m.Node, Organizations: []string{"system:nodes"}}
-	client := func(user string, groups ...string) pki.Leaf {
-		return pki.Leaf{CommonName: user, Organizations: groups, Client: true}
-	}
+	client := func(user string) pki.Leaf { return pki.Leaf{CommonName: user, Client: true} }
 	switch name {
 	case wire.CertKubelet:
 		node.Client = true
@@ -39,8 +37,7 @@ func profileOf(name string, m cloud.Machine, config *nodeconfig.Config, outputs 
 	case wire.CertAPIServer:
 		return profile{apiServer, pki.Kubernetes, pki.Leaf{CommonName: name, Server: true, Names: apiNames(m, config, outputs)}}, true
 	case wire.CertKubeletClient:
-		// The group lets logs and exec work before any addon has been applied, when they are needed most.
-		return profile{apiServer, pki.Kubernetes, client(name, "system:masters")}, true
+		return profile{apiServer, pki.Kubernetes, client(name)}, true
 	case wire.CertEtcdClient:
 		return profile{apiServer, pki.EtcdClients, client(name)}, true
 	case wire.CertAggregator:

@@ -15,7 +15,7 @@ import (
 
 const (
 	maxRefusals = 100
-	notJoined = "the caller's key is bound to no machine; it must join first"
+	notJoined   = "the caller's key is bound to no machine; it must join first"
 )
 
 // refusals holds the latest, oldest first. One that repeats is kept once, so that it pushes out no other.

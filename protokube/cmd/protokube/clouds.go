@@ -1,0 +1,46 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/keelson/keelson/internal/cloud"
+	localcontrol "github.com/keelson/keelson/internal/cloud/local/control"
+	localmetadata "github.com/keelson/keelson/internal/cloud/local/metadata"
+	"github.com/keelson/keelson/internal/nodeconfig"
+	"github.com/keelson/keelson/internal/store"
+	"github.com/keelson/keelson/internal/store/gcs"
+	"github.com/keelson/keelson/internal/store/s3"
+)
+
+// platform is a cloud as protokube needs it.
+type platform struct {
+	control  cloud.Control
+	metadata cloud.Metadata
+	store    store.Store
+}
+
+// connect must work while the cloud's API and the store are down.
+func connect(ctx context.Context, boot nodeconfig.Boot) (platform, error) {
+	switch boot.Cloud {
+	case "local":
+		s, err := localcontrol.OpenStore(ctx, boot.StoreURL)
+		return platform{localcontrol.New(), localmetadata.New(), s}, err
+	default:
+		return platform{}, fmt.Errorf("%s names the cloud %q, which this protokube does not have", nodeconfig.BootPath, boot.Cloud)
+	}
+}
+
+func buckets() store.Backends { return store.Backends{"s3": s3.Open, "gs": gcs.Open} }
+
+// readURL reads one object of a bucket.
+func readURL(ctx context.Context, url string) ([]byte, error) {
+	slash := strings.LastIndex(url, "/")
+	s, err := buckets().Open(ctx, url[:max(slash, 0)])
+	if err != nil {
+		return nil, err
+	}
+	data, _, err := store.Read(ctx, s, url[slash+1:])
+	return data, err
+}

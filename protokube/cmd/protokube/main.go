@@ -1,0 +1,116 @@
+// Protokube runs on each control-plane machine. It admits machines and serves their configs, keeps etcd,
+// applies addons and gathers reports. nodeup installs and starts it.
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+	"github.com/spf13/cobra"
+
+	"github.com/keelson/keelson/internal/asset"
+	"github.com/keelson/keelson/internal/buildinfo"
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/nodeconfig"
+	"github.com/keelson/keelson/internal/state"
+	"github.com/keelson/keelson/internal/versioned"
+	"github.com/keelson/keelson/internal/wire"
+	"github.com/keelson/keelson/protokube/internal/etcd"
+	"github.com/keelson/keelson/protokube/internal/keeper"
+	"github.com/keelson/keelson/protokube/internal/wake"
+)
+
+const metricsAddress = "127.0.0.1:3989"
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	err := (&cobra.Command{
+		Use:   "protokube",
+		Short: "Keep a Keelson control-plane machine",
+		Long: "protokube admits machines and serves their configs, keeps etcd, applies addons and gathers reports.\n" +
+			"nodeup runs it as a systemd service. It takes its settings from " + nodeconfig.BootPath + ".",
+		Example:      "  systemctl status protokube\n  curl http://" + metricsAddress + "/metrics",
+		Version:      buildinfo.Version(),
+		Args:         cobra.NoArgs,
+		SilenceUsage: true,
+		RunE:         func(*cobra.Command, []string) error { return run(ctx) },
+	}).Execute()
+	stop()
+	if err != nil {
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context) error {
+	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
+	var boot nodeconfig.Boot
+	data, err := os.ReadFile(nodeconfig.BootPath)
+	if err != nil {
+		return fmt.Errorf("protokube runs only on a cluster's control-plane machines: %w", err)
+	}
+	if err := versioned.Decode(data, nodeconfig.Version, &boot); err != nil {
+		return fmt.Errorf("read %s: %w", nodeconfig.BootPath, err)
+	}
+	p, err := connect(ctx, boot)
+	if err != nil {
+		return err
+	}
+	self, err := findSelf(ctx, p.metadata)
+	if err != nil {
+		return err
+	}
+	self.Group, self.Role = boot.Group, boot.Role
+	dir, cluster := filepath.Dir(wire.LocalSecretPath), state.Cluster{Store: p.store}
+	k, err := keeper.New(ctx, keeper.Options{
+		UID: boot.UID, Self: self, State: cluster, Cloud: p.control, Dir: dir, ReadURL: readURL, Log: log,
+		Address: fmt.Sprintf(":%d", nodeconfig.ProtokubePort),
+		API:     fmt.Sprintf("127.0.0.1:%d", nodeconfig.APIPort),
+		Etcd: func(inputs func() etcd.Inputs) keeper.Etcd {
+			return etcd.NewManager(etcd.Options{
+				State: cluster, Disks: p.control, Self: self, UID: boot.UID, Dir: filepath.Join(dir, "etcd"), Log: log, Inputs: inputs,
+				Fetcher: &asset.Fetcher{Dir: filepath.Join(dir, "assets"), BaseURL: boot.AssetsURL, Authorize: p.metadata.Authorize},
+			})
+		},
+	})
+	if err != nil {
+		return err
+	}
+	go func() {
+		mux := http.NewServeMux()
+		mux.Handle("GET /metrics", k.Metrics())
+		server := &http.Server{Addr: metricsAddress, Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+		log.Warn("no metrics", "error", server.ListenAndServe())
+	}()
+	go notify(ctx, k)
+	return k.Run(ctx)
+}
+
+// findSelf rides out a metadata service that is slow to start. After that systemd tries again, and nodeup reports the error.
+func findSelf(ctx context.Context, metadata cloud.Metadata) (cloud.Machine, error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	for {
+		self, err := metadata.Self(ctx)
+		if err == nil {
+			return self, nil
+		}
+		if !wake.Sleep(ctx, 200*time.Millisecond, nil) {
+			return self, fmt.Errorf("ask the metadata service about this machine: %w", err)
+		}
+	}
+}
+
+// notify tells systemd that protokube is ready, that it is not stuck, and how it is. Outside systemd it does nothing.
+func notify(ctx context.Context, k *keeper.Keeper) {
+	for more := true; more; more = wake.Sleep(ctx, 2*time.Second, nil) {
+		_, _ = daemon.SdNotify(false, daemon.SdNotifyReady+"\n"+daemon.SdNotifyWatchdog+"\nSTATUS="+k.Summary())
+	}
+}

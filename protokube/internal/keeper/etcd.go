@@ -1,0 +1,87 @@
+package keeper
+
+import (
+	"cmp"
+	"context"
+	"reflect"
+	"time"
+
+	"github.com/keelson/keelson/internal/report"
+	"github.com/keelson/keelson/internal/state"
+	"github.com/keelson/keelson/internal/store"
+	"github.com/keelson/keelson/internal/wire"
+	"github.com/keelson/keelson/protokube/internal/etcd"
+	"github.com/keelson/keelson/protokube/internal/wake"
+)
+
+// inForce is the revision that etcd's settings came from last. It is on disk so that a restarted protokube
+// does not try a failed target again before nodeup has had time to say that it failed.
+type inForce struct {
+	Version  int `json:"version"`
+	Revision int `json:"revision"`
+}
+
+// revisionInForce returns the target, unless nodeup has turned back from it or has not been heard yet.
+func revisionInForce(target wire.Target, agent report.Machine, last int) int {
+	switch failed := agent.Failed; {
+	case agent.Version == 0:
+		return cmp.Or(last, target.Revision)
+	case failed != nil && failed.Revision == target.Revision && failed.Attempt == target.Attempt:
+		return cmp.Or(agent.Applied, last, target.Revision)
+	}
+	return target.Revision
+}
+
+// feedEtcd keeps the etcd manager's inputs current. It does not wait for this machine to join.
+func (k *Keeper) feedEtcd(ctx context.Context) {
+	saved := state.Object[inForce]{Store: k.disk, Key: "in-force.json"}
+	var last int
+	if v, _, err := saved.Get(ctx); err == nil {
+		last = v.Revision
+	}
+	for {
+		changed, reported := k.mirror.Changed.Next(), k.server.Reported.Next()
+		number, err := k.updateInputs(ctx, last)
+		if err == nil && number != last {
+			if _, err = saved.Put(ctx, &inForce{state.Format, number}, store.Condition{}); err == nil {
+				last = number
+			}
+			err = report.Because(report.DiskFull, err)
+		}
+		k.problems.Set("etcd's settings", report.StoreUnreadable, err)
+		if !wake.Sleep(ctx, 50*time.Millisecond, nil) {
+			return
+		}
+		select {
+		case <-ctx.Done():
+		case <-changed:
+		case <-reported:
+		case <-time.After(time.Second):
+		}
+	}
+}
+
+// updateInputs passes on new keys even if it cannot read a revision.
+func (k *Keeper) updateInputs(ctx context.Context, last int) (revision int, err error) {
+	snapshot, self := k.mirror.Snapshot(), k.opts.Self
+	b, ok := k.roster.View().Machines[self.ID]
+	if !ok {
+		b = state.Binding{Machine: self, Revision: snapshot.Assignments.Launch[self.Group]}
+	}
+	revision = revisionInForce(snapshot.Target(b), k.server.LastReport(self.ID), last)
+	old := k.inputs.Load()
+	next := etcd.Inputs{Keys: snapshot.Keys, Clusters: old.Clusters, Config: old.Config}
+	published, publishedErr := k.mirror.Revision(ctx, snapshot.Assignments.Published)
+	if publishedErr == nil {
+		next.Clusters = published.Etcd
+	}
+	config, err := k.mirror.Config(ctx, revision, b.Group)
+	if err == nil && next.Clusters != nil {
+		next.Config = config
+	}
+	if !reflect.DeepEqual(*old, next) {
+		k.inputs.Store(&next)
+		k.etcd.Poke()
+	}
+	return revision, cmp.Or(publishedErr, err)
+}

@@ -1,0 +1,79 @@
+package keeper
+
+import (
+	"context"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/keelson/keelson/channels"
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/report"
+	"github.com/keelson/keelson/internal/state"
+	"github.com/keelson/keelson/protokube/internal/roster"
+	"github.com/keelson/keelson/protokube/internal/wake"
+)
+
+// lead does the work of which there must be only one: addons, and the removal of machines that are gone.
+func (k *Keeper) lead(ctx context.Context) {
+	k.opts.Log.Info("leading")
+	defer k.opts.Log.Info("no longer leading")
+	var work sync.WaitGroup
+	defer work.Wait()
+	work.Go(func() { k.addons.Run(ctx, k.addonSource) })
+	work.Go(func() { k.followAddons(ctx) })
+	k.takeCensus(ctx)
+}
+
+func (k *Keeper) addonSource(ctx context.Context) (channels.Source, error) {
+	r, err := k.mirror.Revision(ctx, k.mirror.Snapshot().Assignments.Published)
+	if err != nil {
+		return channels.Source{}, err
+	}
+	return channels.Source{Files: r.Addons, Locations: r.Channels}, nil
+}
+
+func (k *Keeper) followAddons(ctx context.Context) {
+	for seen := 0; ; {
+		changed := k.mirror.Changed.Next()
+		if published := k.mirror.Snapshot().Assignments.Published; published != seen {
+			seen = published
+			k.addons.Poke()
+		}
+		if !wake.Sleep(ctx, time.Minute, changed) {
+			return
+		}
+	}
+}
+
+func (k *Keeper) takeCensus(ctx context.Context) {
+	const machines, nodes = "the cloud's machines", "removal of Nodes"
+	defer k.problems.Set(machines, "", nil)
+	defer k.problems.Set(nodes, "", nil)
+	census := roster.Census{Roster: k.roster, Cloud: k.opts.Cloud, Self: k.opts.Self.ID}
+	// A listing costs a call for each page, so a large cluster is listed less often.
+	for wake.Sleep(ctx, 3*time.Second+time.Duration(len(k.roster.View().Machines))*5*time.Millisecond, nil) {
+		listing, cancel := context.WithTimeout(ctx, time.Minute)
+		live, err := census.Take(listing)
+		k.problems.Set(machines, report.CloudUnreachable, err)
+		if err == nil {
+			k.problems.Set(nodes, report.ProtokubeFailed, k.nodes.RemoveGone(listing, live))
+			k.removeReports(listing, live)
+		}
+		cancel()
+	}
+}
+
+// removeReports deletes the last reports of protokubes that are gone. What fails is tried again at the next census.
+func (k *Keeper) removeReports(ctx context.Context, live map[string]cloud.Machine) {
+	stored := k.opts.State.Store
+	machines := k.roster.View().Machines
+	entries, _ := stored.List(ctx, state.ReportsPrefix)
+	for _, entry := range entries {
+		id := strings.TrimSuffix(strings.TrimPrefix(entry.Key, state.ReportsPrefix), ".json")
+		b, bound := machines[id]
+		if _, listed := live[id]; !listed && (!bound || !b.Gone.IsZero()) {
+			_ = stored.Delete(ctx, entry.Key)
+		}
+	}
+}
