@@ -88,7 +88,7 @@ func customize(dir string) error {
 		errs = append(errs, root.RemoveAll(name), root.Symlink("/dev/null", name))
 	}
 	for name, content := range written {
-		errs = append(errs, root.MkdirAll(filepath.Dir(name), 0o755), root.WriteFile(name, []byte(content), 0o644))
+		errs = append(errs, root.MkdirAll(filepath.Dir(name), 0o755), root.WriteFile(name, []byte(content), 0o644), root.Chmod(name, 0o644))
 	}
 	return errors.Join(append(errs, root.Close())...)
 }
