@@ -2,7 +2,7 @@ package wire
 
 // The admin calls that any protokube answers for etcd. Each is a POST of an EtcdRequest.
 const (
-	EtcdPrefix     = "/etcd/"
+	EtcdPrefix     = AdminPrefix + "etcd/"
 	EtcdBackupPath = EtcdPrefix + "backup" // answers with the backup's description
 	EtcdDefragPath = EtcdPrefix + "defrag" // answers with a list of EtcdDefrag
 )
