@@ -205,7 +205,10 @@ func (m *Machine) lock() (*os.File, error) {
 }
 
 func (m *Machine) runc(ctx context.Context, args ...string) *exec.Cmd {
-	return exec.CommandContext(ctx, "runc", append([]string{"--root", m.path("runc")}, args...)...)
+	cmd := exec.CommandContext(ctx, "runc", append([]string{"--root", m.path("runc")}, args...)...)
+	// Under a systemd service, runc would pass these on to the machine and wait for its answer.
+	cmd.Env = append(os.Environ(), "NOTIFY_SOCKET=", "LISTEN_FDS=")
+	return cmd
 }
 
 func (m *Machine) path(elem ...string) string {

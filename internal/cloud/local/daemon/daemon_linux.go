@@ -47,6 +47,7 @@ type snapshot struct {
 // cluster has one.
 func Serve(ctx context.Context, dir string, open Opener) error {
 	d := &daemon{ctx: ctx, dir: Dir(dir), network: Dir(dir).network(), open: open, log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
+	shedInheritance()
 	lock, _, err := d.dir.lock()
 	if lock == nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net/netip"
 	"os"
+	"strconv"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -31,6 +32,20 @@ func (d Dir) network() *machine.Network {
 		Path:     d.path("network"),
 		Gateway:  netip.MustParseAddr(api.BalancerAddress),
 		Services: []netip.Addr{netip.MustParseAddr(api.ServiceAddress)},
+	}
+}
+
+// shedInheritance drops what the command that started the daemon happened to have: a umask that
+// would spoil machines' files, and descriptors, such as a script's lock or pipe, which the
+// daemon would hold open for good. Go's own descriptors are all close-on-exec.
+func shedInheritance() {
+	unix.Umask(0o022)
+	entries, _ := os.ReadDir("/proc/self/fd")
+	for _, entry := range entries {
+		fd, _ := strconv.Atoi(entry.Name())
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > 2 && err == nil && flags&unix.FD_CLOEXEC == 0 {
+			_ = unix.Close(fd)
+		}
 	}
 }
 

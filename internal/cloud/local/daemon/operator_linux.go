@@ -77,7 +77,18 @@ func (d *daemon) configure(_ context.Context, settings api.Settings) error {
 }
 
 func (d *daemon) command(ctx context.Context, exec api.Exec) ([]string, error) {
-	if err := d.edit(exec.ID, func(*api.Machine) {}); err != nil {
+	err := d.await(ctx, func(state *api.State) bool {
+		m := state.Machines[exec.ID]
+		return m == nil || m.State != cloud.Pending
+	})
+	if err != nil {
+		return nil, err
+	}
+	// A start or a reboot that is under way ends first.
+	slot := d.slot(exec.ID)
+	slot.Lock()
+	defer slot.Unlock()
+	if _, err := find(d.state(), exec.ID); err != nil {
 		return nil, err
 	}
 	m, err := d.openMachine(exec.ID)
