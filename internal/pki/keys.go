@@ -45,6 +45,9 @@ type Keys struct {
 	Serial int `json:"serial"`
 	// Sets maps a keyset's name to the pairs that are trusted. The first one issues.
 	Sets map[string][]Pair `json:"sets"`
+	// Restores counts the restores of etcd. It is kept here because, as after a change of keys,
+	// every client of the API has to start again.
+	Restores int `json:"restores,omitempty"`
 	// Rotation is set while the keys are being replaced.
 	Rotation *Rotation `json:"rotation,omitempty"`
 }
@@ -146,6 +149,9 @@ func (k *Keys) Digest() string {
 		for _, pair := range k.Sets[keyset] {
 			h.Write([]byte(keyset + pair.Public))
 		}
+	}
+	if k.Restores > 0 {
+		fmt.Fprint(h, k.Restores)
 	}
 	return hex.EncodeToString(h.Sum(nil)[:8])
 }

@@ -54,6 +54,9 @@ type Trust struct {
 	Bundles map[string]string `json:"bundles"`
 	// Issuers maps a keyset's name to the certificate that now issues, in PEM. A leaf from another is renewed.
 	Issuers map[string]string `json:"issuers"`
+	// Restores grows after each restore of etcd. The kubelet and the control plane then restart:
+	// their caches are ahead of the data, and a kubelet registers its Node only when it starts.
+	Restores int `json:"restores,omitempty"`
 	// Secrets changes whenever the answer for any secret, or a certificate's names, may have changed.
 	Secrets string `json:"secrets,omitempty"`
 }
