@@ -39,6 +39,8 @@ type EtcdPermit struct {
 type EtcdRestore struct {
 	// Backup is what the generation starts from, or nil to start empty.
 	Backup *Backup `json:"backup,omitempty"`
+	// From is the UID of the cluster that the backup was taken from.
+	From string `json:"from"`
 	// Revision is the least revision that it starts at: above any that a watcher can have seen.
 	Revision int64 `json:"revision"`
 	// Finished is set once keelson has seen the generation healthy.

@@ -5,6 +5,7 @@ import "github.com/spf13/cobra"
 // commands returns the tree of verbs.
 func commands(a *app) []*cobra.Command {
 	return []*cobra.Command{
+		newEtcd(a),
 		verb("toolbox", "Tools for diagnosis and rehearsal",
 			newToolboxLocal(a),
 		),

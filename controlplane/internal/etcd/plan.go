@@ -1,0 +1,246 @@
+package etcd
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/report"
+	"github.com/keelson/keelson/internal/state"
+)
+
+const (
+	// revisionJump is more than etcd can write between the last revision that is known and a restore.
+	revisionJump = 1_000_000_000
+	// resumeFor is how long a restore that every member has carried out, unwatched, is taken up and not begun anew.
+	resumeFor = time.Hour
+	// together is how much later than the named backup another etcd cluster's may be.
+	together = time.Minute
+)
+
+// Request says what to restore.
+type Request struct {
+	// Etcd names one etcd cluster; empty means all.
+	Etcd string
+	// Backup is nil for the newest.
+	Backup *state.BackupID
+	From   string
+	// Restart gives up a restore that was interrupted.
+	Restart bool
+}
+
+// Plan is a restore whose backups have been read through and found whole. Making it changes nothing.
+type Plan struct {
+	// Resumed says that this restore is already under way.
+	Resumed bool   `json:"resumed,omitempty"`
+	Parts   []Part `json:"etcd"`
+
+	source Source
+	keys   *state.BackupKeys // only from another cluster
+}
+
+// Part is the restore of one etcd cluster.
+type Part struct {
+	Etcd       string   `json:"name"`
+	Generation int      `json:"generation"`
+	Members    []string `json:"members"`
+	// Backup is nil for a cluster of Events that has none, and starts empty.
+	Backup *state.Backup `json:"backup,omitempty"`
+
+	want   state.EtcdCluster
+	permit *state.EtcdPermit
+}
+
+func newPart(want state.EtcdCluster, permit *state.EtcdPermit) Part {
+	return Part{want.Name, permit.Generation, slices.Sorted(maps.Keys(permit.Volumes)), permit.Restore.Backup, want, permit}
+}
+
+// facts is what a plan is made from.
+type facts struct {
+	clusters []state.EtcdCluster
+	volumes  []cloud.Volume
+	permits  *state.EtcdPermits
+	reports  report.Cluster
+}
+
+// PlanRestore chooses and verifies the backups, or finds the restore that was interrupted.
+func PlanRestore(ctx context.Context, c *access.Cluster, req Request) (*Plan, error) {
+	var f facts
+	var err error
+	if f.clusters, err = Clusters(ctx, c, req.Etcd); err != nil {
+		return nil, err
+	}
+	infra, err := c.Infra(ctx)
+	if err != nil {
+		return nil, err
+	}
+	outputs, err := infra.Outputs(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("list etcd's volumes: %w", err)
+	}
+	reports, err := c.Reports(ctx)
+	if err != nil {
+		return nil, err
+	}
+	f.volumes, f.reports = outputs.Volumes, reports.Cluster
+	return f.plan(ctx, c, req)
+}
+
+func (f facts) plan(ctx context.Context, c *access.Cluster, req Request) (plan *Plan, err error) {
+	if f.permits, _, err = c.State.EtcdPermits().GetOrZero(ctx); err != nil {
+		return nil, err
+	}
+	if f.permits.UID != c.Record.UID {
+		f.permits = &state.EtcdPermits{}
+	}
+	plan = &Plan{}
+	if plan.source, err = findSource(ctx, c, req.From); err != nil {
+		return nil, err
+	}
+	if plan.Parts = f.interrupted(req, plan.source.UID); plan.Parts != nil {
+		plan.Resumed = true
+		return plan, nil
+	}
+	if plan.source.UID != c.Record.UID {
+		if plan.keys, err = plan.source.keys(ctx); err != nil {
+			return nil, err
+		}
+	}
+	chosen, err := f.choose(ctx, plan.source, req.Backup)
+	if err != nil {
+		return nil, err
+	}
+	for _, want := range f.clusters {
+		id, ok := chosen[want.Name]
+		if !ok {
+			continue
+		}
+		permit, err := f.permit(ctx, Own(c), want)
+		if err == nil && id != nil {
+			fmt.Fprintf(c.Env.Progress, "Verifying backup %s of etcd %s.\n", id, want.Name)
+			permit.Restore.Backup, err = verify(ctx, plan.source.state.Backups(plan.source.UID, want.Name), *id)
+		}
+		if err != nil {
+			return nil, err
+		}
+		permit.Restore.From = plan.source.UID
+		if b := permit.Restore.Backup; b != nil {
+			permit.Restore.Revision = max(permit.Restore.Revision, b.Revision+revisionJump)
+		}
+		plan.Parts = append(plan.Parts, newPart(want, permit))
+	}
+	return plan, nil
+}
+
+func verify(ctx context.Context, backups state.Backups, id state.BackupID) (*state.Backup, error) {
+	b, err := backups.Get(ctx, id)
+	if err == nil {
+		err = backups.Read(ctx, b, io.Discard)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w; nothing was stopped, and `keelson etcd backups` lists the others", err)
+	}
+	return b, nil
+}
+
+// interrupted returns the parts of an unfinished restore, if that is what the request asks for.
+func (f facts) interrupted(req Request, source string) []Part {
+	var parts []Part
+	named := req.Backup == nil
+	for _, want := range f.clusters {
+		p := f.permits.Clusters[want.Name]
+		if p == nil || p.Restore == nil || p.Restore.Finished {
+			continue
+		}
+		carriedOut := len(p.Spent) > len(p.Volumes)/2
+		if p.Restore.From != source || carriedOut && time.Since(p.Issued) > resumeFor ||
+			!maps.Equal(p.Volumes, state.NewEtcdPermit(want.Name, 0, f.volumesOf(want)).Volumes) {
+			return nil
+		}
+		named = named || p.Restore.Backup != nil && p.Restore.Backup.ID.Time.Equal(req.Backup.Time)
+		parts = append(parts, newPart(want, p))
+	}
+	if req.Restart || !named {
+		return nil
+	}
+	return parts
+}
+
+// choose maps each etcd cluster that is to be restored to its backup. A named backup of main takes the
+// others back to the same time; a named backup of another restores only that one.
+func (f facts) choose(ctx context.Context, source Source, named *state.BackupID) (map[string]*state.BackupID, error) {
+	chosen, owner := map[string]*state.BackupID{}, ""
+	for _, want := range f.clusters {
+		ids, err := source.state.Backups(source.UID, want.Name).List(ctx)
+		if err != nil {
+			return nil, err
+		}
+		chosen[want.Name] = nil
+		for _, id := range ids {
+			if named == nil || !id.Time.After(named.Time.Add(together)) {
+				chosen[want.Name] = &id
+			}
+			if named != nil && id.Compare(*named) == 0 {
+				if owner != mainCluster {
+					owner = want.Name
+				}
+				break
+			}
+		}
+	}
+	switch newest, asked := chosen[mainCluster]; {
+	case named != nil && owner == "":
+		return nil, fmt.Errorf("%s has no backup %s; `keelson etcd backups` lists them", source, named)
+	case named != nil && owner != mainCluster:
+		return map[string]*state.BackupID{owner: named}, nil
+	case asked && newest == nil:
+		return nil, fmt.Errorf("%s has no backup of etcd %s; --from takes those of a deleted cluster", source, mainCluster)
+	}
+	return chosen, nil
+}
+
+func (f facts) volumesOf(want state.EtcdCluster) []cloud.Volume {
+	return slices.DeleteFunc(slices.Clone(f.volumes), func(v cloud.Volume) bool { return v.Etcd != want.Name || want.Members[v.Member] == "" })
+}
+
+// permit makes the permit of a generation, and a revision, above all that the store or any machine has heard of.
+func (f facts) permit(ctx context.Context, own Source, want state.EtcdCluster) (*state.EtcdPermit, error) {
+	generation, revision := 1, int64(0)
+	if last := f.permits.Clusters[want.Name]; last != nil {
+		if generation = last.Generation; last.Restore != nil {
+			revision = last.Restore.Revision
+		}
+	}
+	for _, v := range views(f.reports, want.Name) {
+		generation = max(generation, v.Generation)
+		for _, m := range v.Members {
+			revision = max(revision, m.Revision)
+		}
+	}
+	backups := own.state.Backups(own.UID, want.Name)
+	ids, err := backups.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, id := range slices.Backward(ids) {
+		generation = max(generation, id.Generation)
+		// A damaged one is a reason to restore an earlier one, and no obstacle.
+		if b, err := backups.Get(ctx, id); err == nil {
+			revision = max(revision, b.Revision)
+			break
+		}
+	}
+	permit := state.NewEtcdPermit(want.Name, generation+1, f.volumesOf(want))
+	permit.Restore = &state.EtcdRestore{Revision: revision + revisionJump}
+	for _, name := range slices.Sorted(maps.Keys(want.Members)) {
+		if permit.Volumes[name] == "" {
+			return nil, fmt.Errorf("member %s of etcd %s has no volume; `keelson update cluster --yes` creates it", name, want.Name)
+		}
+	}
+	return permit, nil
+}
