@@ -8,7 +8,6 @@ import (
 	"syscall"
 
 	"github.com/keelson/keelson/controlplane/internal/cli"
-	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/store"
 	"github.com/keelson/keelson/internal/store/dir"
 	"github.com/keelson/keelson/internal/store/gcs"
@@ -22,7 +21,7 @@ func main() {
 	stores := store.Backends{"file": dir.Open, "gs": gcs.Open, "s3": s3.Open}
 	os.Exit(cli.Run(ctx, os.Args[1:], cli.Config{
 		Stores:    stores,
-		Providers: map[string]cloud.Provider{},
+		Providers: providers(),
 		Stdin:     os.Stdin,
 		Stdout:    os.Stdout,
 		Stderr:    os.Stderr,

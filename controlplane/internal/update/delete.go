@@ -77,7 +77,7 @@ func emptyCloud(ctx context.Context, c *access.Cluster, opts DeleteOptions) erro
 		if round > deleteRounds {
 			return fmt.Errorf("%s and %d more are still there after %d rounds of removal", owned[0].ID, len(owned)-1, deleteRounds)
 		}
-		if _, err := run(ctx, removals(owned), false, c.Env.Progress); err != nil {
+		if _, err := run(ctx, cloud.Removals(owned), false, c.Env.Progress); err != nil {
 			return err
 		}
 	}

@@ -91,29 +91,8 @@ func converge(ctx context.Context, c *access.Cluster, infra cloud.Infra, publish
 		ids[r.ID()] = true
 	}
 	owned = slices.DeleteFunc(owned, func(o cloud.Owned) bool { return ids[o.ID] || o.Indirect || o.Keep != "" })
-	removed, err := run(ctx, removals(owned), planOnly, c.Env.Progress)
+	removed, err := run(ctx, cloud.Removals(owned), planOnly, c.Env.Progress)
 	return append(results, removed...), err
-}
-
-// removals returns resources that remove each thing after all that uses it.
-func removals(owned []cloud.Owned) []engine.Resource {
-	users := map[engine.ID][]engine.ID{}
-	for _, o := range owned {
-		for _, used := range o.Uses {
-			users[used] = append(users[used], o.ID)
-		}
-	}
-	var resources []engine.Resource
-	for _, o := range owned {
-		resources = append(resources, engine.Func{
-			Name:     o.ID,
-			Requires: users[o.ID],
-			Compare: func(context.Context) (*engine.Change, error) {
-				return &engine.Change{Action: engine.Delete, Apply: o.Remove}, nil
-			},
-		})
-	}
-	return resources
 }
 
 func run(ctx context.Context, resources []engine.Resource, planOnly bool, progress io.Writer) (engine.Results, error) {
