@@ -1,6 +1,9 @@
 package nodeconfig
 
-import "io/fs"
+import (
+	"io/fs"
+	"regexp"
+)
 
 // Host holds the settings of the operating system, merged from the cluster and the group and filtered by role.
 type Host struct {
@@ -59,4 +62,16 @@ type Proxy struct {
 // TimeSync keeps the clock in step with these servers, or with the distribution's if there are none.
 type TimeSync struct {
 	Servers []string `json:"servers,omitempty"`
+}
+
+// FilesNamedIn returns the file assets whose paths stand in a service's settings. The service reads
+// them when it starts, so a change to one restarts it; a change to any other file restarts nothing.
+func (h Host) FilesNamedIn(settings string) []File {
+	var named []File
+	for _, file := range h.Files {
+		if regexp.MustCompile(`(^|[^\w./])` + regexp.QuoteMeta(file.Path) + `($|[^\w./-])`).MatchString(settings) {
+			named = append(named, file)
+		}
+	}
+	return named
 }

@@ -1,0 +1,201 @@
+package containerd
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/containerd/containerd/api/events"
+	"github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/containerd/v2/pkg/archive/compression"
+	"github.com/containerd/errdefs"
+	"github.com/containerd/typeurl/v2"
+	"github.com/distribution/reference"
+	"github.com/opencontainers/go-digest"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/keelson/keelson/internal/asset"
+	"github.com/keelson/keelson/internal/engine"
+	"github.com/keelson/keelson/internal/host"
+	"github.com/keelson/keelson/internal/report"
+	"github.com/keelson/keelson/nodeup/internal/health"
+)
+
+const (
+	imageKind = "image"
+	// pinnedLabel keeps an image from the kubelet's garbage collection.
+	pinnedLabel = "io.cri-containerd.pinned"
+	// sourceLabel is set last, once an image is whole. It names the archive's digest and the image's own,
+	// so that another image tagged with the name is noticed.
+	sourceLabel = "keelson.io/source"
+	pulled      = "registry"
+
+	loadTimeout = 30 * time.Minute
+)
+
+// FullName returns an image's name as containerd has it, with its registry and tag.
+func FullName(image string) string {
+	if named, err := reference.ParseDockerRef(image); err == nil {
+		return named.String()
+	}
+	return image
+}
+
+// ImageID names the resource that keeps an image on the machine.
+func ImageID(image string) engine.ID { return engine.ID(imageKind + "/" + FullName(image)) }
+
+// images imports those that the config has as assets, and pulls the rest. Each is fetched while containerd starts.
+func (r *Runtime) images(in Input, snapshotter string) (resources []engine.Resource, imported []engine.ID, err error) {
+	declared := map[engine.ID]bool{}
+	for _, a := range in.Config.Assets {
+		if a.Format != asset.Image || a.Arch != in.Facts.Arch {
+			continue
+		}
+		archive := r.archive(a)
+		declared[ImageID(a.Name)], imported = true, append(imported, ImageID(a.Name))
+		resources = append(resources, archive, r.image(a.Name, a.SHA256, report.ContainerdFailed, []engine.ID{archive.ID()},
+			func(ctx context.Context, c *connection) error { return r.load(ctx, c, a, snapshotter) }))
+	}
+	for _, name := range append([]string{in.Config.Containerd.SandboxImage}, in.Pulled...) {
+		if _, err := reference.ParseDockerRef(name); err != nil {
+			return nil, nil, fmt.Errorf("image %q: %w", name, err)
+		}
+		if id := ImageID(name); !declared[id] {
+			declared[id] = true
+			resources = append(resources, r.image(name, pulled, report.ImagePullFailed, nil,
+				func(ctx context.Context, c *connection) error { return pull(ctx, c, FullName(name), in.DockerConfig) }))
+		}
+	}
+	return resources, imported, nil
+}
+
+// archive only sees that the download is there. It is verified each time that it is imported.
+func (r *Runtime) archive(a asset.Asset) engine.Resource {
+	return engine.Func{Name: engine.ID("archive/" + a.Name), Compare: func(context.Context) (*engine.Change, error) {
+		if _, err := os.Stat(r.fetcher.Path(a)); err == nil {
+			return nil, nil
+		}
+		return &engine.Change{Action: engine.Create, Apply: func(ctx context.Context) error {
+			if _, err := r.fetcher.Fetch(ctx, a); err != nil {
+				return host.AssetError(err)
+			}
+			return nil
+		}}, nil
+	}}
+}
+
+func (r *Runtime) image(name, source string, cause report.Cause, needs []engine.ID, get func(context.Context, *connection) error) engine.Resource {
+	id, name := ImageID(name), FullName(name)
+	mark := func(image images.Image) string { return source + " " + image.Target.Digest.String() }
+	apply := func(ctx context.Context, c *connection) error {
+		if err := r.host.Own(id, ""); err != nil {
+			return err
+		}
+		if err := get(ctx, c); err != nil {
+			return err
+		}
+		image, err := c.ImageService().Get(ctx, name)
+		if err == nil {
+			image.Labels = map[string]string{pinnedLabel: "pinned", sourceLabel: mark(image)}
+			_, err = c.ImageService().Update(ctx, image, "labels."+pinnedLabel, "labels."+sourceLabel)
+		}
+		return err
+	}
+	return health.Resource(id, cause, append(needs, host.UnitID(Unit)), func(ctx context.Context) (*engine.Change, error) {
+		var image images.Image
+		err := r.call(ctx, askTimeout, func(ctx context.Context, c *connection) (err error) {
+			image, err = c.ImageService().Get(ctx, name)
+			return err
+		})
+		change := &engine.Change{Action: engine.Update, Apply: func(ctx context.Context) error {
+			return engine.Transient(r.call(ctx, loadTimeout, apply))
+		}}
+		switch {
+		case errdefs.IsNotFound(err):
+			change.Action = engine.Create
+		case err != nil:
+			return nil, engine.Transient(report.Because(report.ContainerdFailed, fmt.Errorf("ask containerd: %w", err)))
+		case image.Labels[sourceLabel] != mark(image):
+			change.Diff = []engine.Field{{Path: "source", From: image.Labels[sourceLabel], To: source}}
+		case image.Labels[pinnedLabel] == "":
+			change.Diff = []engine.Field{{Path: "pinned", From: "false", To: "true"}}
+		default:
+			return nil, nil
+		}
+		return change, nil
+	})
+}
+
+// load imports an archive under the asset's name, whatever it calls itself, and unpacks it so that its first pod need not.
+func (r *Runtime) load(ctx context.Context, c *connection, a asset.Asset, snapshotter string) error {
+	path, err := r.fetcher.Fetch(ctx, a)
+	if err != nil {
+		return host.AssetError(err)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	stream, err := compression.DecompressStream(file)
+	if err != nil {
+		return fmt.Errorf("read %s: %w", a.Name, err)
+	}
+	defer func() { _ = stream.Close() }()
+	name := FullName(a.Name)
+	if _, err := c.Import(ctx, stream, client.WithDigestRef(func(digest.Digest) string { return name })); err != nil {
+		return fmt.Errorf("import %s: %w", name, err)
+	}
+	image, err := c.GetImage(ctx, name)
+	if err == nil {
+		err = image.Unpack(ctx, snapshotter)
+	}
+	if err != nil {
+		return fmt.Errorf("unpack %s: %w", name, err)
+	}
+	return nil
+}
+
+// pull goes through the CRI, and so through the mirrors and the proxy. containerd itself has no credentials
+// when it pulls the sandbox image. An image that is there already is taken as it is.
+func pull(ctx context.Context, c *connection, name string, dockerConfig []byte) error {
+	if _, err := c.ImageService().Get(ctx, name); err == nil {
+		return nil
+	}
+	named, err := reference.ParseDockerRef(name)
+	if err != nil {
+		return err
+	}
+	credential, err := credentialFor(dockerConfig, named.Name())
+	if err != nil {
+		return err
+	}
+	auth := &cri.AuthConfig{Auth: credential.basic(), IdentityToken: credential.IdentityToken}
+	if _, err := c.images.PullImage(ctx, &cri.PullImageRequest{Image: &cri.ImageSpec{Image: name}, Auth: auth}); err != nil {
+		return fmt.Errorf("pull %s: %w", name, err)
+	}
+	return nil
+}
+
+// unpin leaves an image to the kubelet's garbage collection, since a pod may still use it.
+func (r *Runtime) unpin(ctx context.Context, name, _ string) error {
+	return r.call(ctx, askTimeout, func(ctx context.Context, c *connection) error {
+		_, err := c.ImageService().Update(ctx, images.Image{Name: name}, "labels."+pinnedLabel, "labels."+sourceLabel)
+		if errdefs.IsNotFound(err) {
+			return nil
+		}
+		return engine.Transient(err)
+	})
+}
+
+func imageOf(event typeurl.Any) (name string, ok bool) {
+	switch decoded, _ := typeurl.UnmarshalAny(event); e := decoded.(type) {
+	case *events.ImageDelete:
+		return e.GetName(), true
+	case *events.ImageUpdate:
+		return e.GetName(), true
+	}
+	return "", false
+}

@@ -1,0 +1,38 @@
+package network
+
+import "net/netip"
+
+// conflist is a CNI network configuration.
+type conflist struct {
+	CNIVersion string   `json:"cniVersion"`
+	Name       string   `json:"name"`
+	Plugins    []plugin `json:"plugins"`
+}
+
+type plugin struct {
+	Type             string          `json:"type"`
+	Bridge           string          `json:"bridge,omitempty"`
+	MTU              int             `json:"mtu,omitempty"`
+	IsDefaultGateway bool            `json:"isDefaultGateway,omitempty"`
+	HairpinMode      bool            `json:"hairpinMode,omitempty"`
+	IPAM             *ipam           `json:"ipam,omitempty"`
+	Capabilities     map[string]bool `json:"capabilities,omitempty"`
+}
+
+type ipam struct {
+	Type    string       `json:"type"`
+	Subnet  netip.Prefix `json:"subnet"`
+	DataDir string       `json:"dataDir"`
+}
+
+// conflistFor keeps the leases under /run, so that pods which a power cut ended hold no address afterwards.
+// containerd adds the loopback plugin by itself.
+func conflistFor(pods netip.Prefix, mtu int) conflist {
+	return conflist{CNIVersion: "1.0.0", Name: "keelson", Plugins: []plugin{
+		{
+			Type: "bridge", Bridge: bridgeName, MTU: mtu, IsDefaultGateway: true, HairpinMode: true,
+			IPAM: &ipam{Type: "host-local", Subnet: pods, DataDir: "/run/keelson-ipam"},
+		},
+		{Type: "portmap", Capabilities: map[string]bool{"portMappings": true}},
+	}}
+}

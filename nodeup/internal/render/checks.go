@@ -1,0 +1,55 @@
+package render
+
+import (
+	"context"
+	"fmt"
+	"syscall"
+
+	"github.com/keelson/keelson/internal/report"
+	"github.com/keelson/keelson/nodeup/internal/health"
+	"github.com/keelson/keelson/nodeup/internal/layout"
+	"github.com/keelson/keelson/nodeup/internal/staticpod"
+)
+
+// A disk with less than this left is full: no image, log or certificate is sure to fit.
+const (
+	minFreeBytes  = 32 << 20
+	minFreeInodes = 256
+)
+
+// Checks returns the health of containerd, the kubelet, the pod network, the disks and each static pod.
+func (m *Machine) Checks(ctx context.Context, in Input) []Check {
+	runtime, cni := m.runtime.Check(ctx)
+	kubelet := m.kubelet.Check(ctx, m.host, in.Config, in.Self.Node)
+	if runtime.Err != nil && kubelet.Err != nil { // The kubelet exits without a runtime.
+		kubelet.Err, kubelet.Crashing = health.Waiting(report.ContainerdFailed, "containerd", nil), false
+	}
+	if cni.Err != nil && runtime.Err == nil && in.Config.Network.Builtin && !in.network().HasRange() {
+		cni.Err = health.Waiting(report.NoCNI, "the node to be given a pod CIDR", nil)
+	}
+	checks := []Check{runtime, kubelet, cni, {Name: "disk", Err: m.checkDisks()}}
+	pods, _ := in.pods() // Resources has reported a config that does not render.
+	if runtime.Err == nil {
+		return append(checks, staticpod.Checks(ctx, m.host, m.runtime, pods)...)
+	}
+	for _, pod := range pods {
+		checks = append(checks, Check{Name: string(pod.Name), Err: health.Waiting(report.ContainerdFailed, "containerd", nil)})
+	}
+	return checks
+}
+
+func (m *Machine) checkDisks() error {
+	for _, dir := range []string{"/", layout.StateDir, layout.AssetDir, "/var/lib/containerd", "/var/lib/kubelet", "/var/log"} {
+		var disk syscall.Statfs_t
+		if syscall.Statfs(m.host.Path(dir), &disk) != nil || disk.Flags&syscall.MS_RDONLY != 0 {
+			continue // It is not made yet, or nothing is written there.
+		}
+		if free := disk.Bavail * uint64(disk.Bsize); disk.Blocks > 0 && free < minFreeBytes {
+			return report.Because(report.DiskFull, fmt.Errorf("the disk of %s has %d MiB left", dir, free>>20))
+		}
+		if disk.Files > 0 && disk.Ffree < minFreeInodes {
+			return report.Because(report.DiskFull, fmt.Errorf("the disk of %s has %d inodes left", dir, disk.Ffree))
+		}
+	}
+	return nil
+}

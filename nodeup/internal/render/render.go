@@ -1,0 +1,116 @@
+// Package render turns a node config and a host's facts into the resources that the agent keeps,
+// in the order in which they may start, and checks the health of what they run.
+package render
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/keelson/keelson/internal/asset"
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/engine"
+	"github.com/keelson/keelson/internal/host"
+	"github.com/keelson/keelson/internal/nodeconfig"
+	"github.com/keelson/keelson/internal/report"
+	"github.com/keelson/keelson/internal/wire"
+	"github.com/keelson/keelson/nodeup/internal/containerd"
+	"github.com/keelson/keelson/nodeup/internal/facts"
+	"github.com/keelson/keelson/nodeup/internal/health"
+	"github.com/keelson/keelson/nodeup/internal/kubelet"
+	"github.com/keelson/keelson/nodeup/internal/layout"
+	"github.com/keelson/keelson/nodeup/internal/network"
+	"github.com/keelson/keelson/nodeup/internal/staticpod"
+	"github.com/keelson/keelson/nodeup/internal/system"
+)
+
+// rewatchDelay is the pause before a watch that ended, as containerd's does at each restart, begins again.
+const rewatchDelay = 250 * time.Millisecond
+
+// ErrWaiting marks the error of a resource or a check that waits for something else, and has no fault of its own.
+var ErrWaiting = health.ErrWaiting
+
+// Check is the health of one service.
+type Check = health.Check
+
+// Input is all that a machine's resources follow from.
+type Input struct {
+	Config *nodeconfig.Config
+	Facts  facts.Facts
+	Self   cloud.Machine
+	// Balancer is the balancer's internal address or name.
+	Balancer string
+	// Routes is the whole table of pod routes, or nil if none has ever arrived.
+	Routes      []wire.Route
+	Credentials layout.Credentials
+}
+
+func (in Input) system() system.Input {
+	return system.Input{Config: in.Config, Facts: in.Facts, Address: in.Self.Address, Balancer: in.Balancer}
+}
+
+func (in Input) network() network.Input {
+	return network.Input{Config: in.Config.Network, Facts: in.Facts, Node: in.Self.Node, Address: in.Self.Address, Routes: in.Routes}
+}
+
+func (in Input) pods() ([]*staticpod.Pod, error) {
+	return staticpod.Pods(staticpod.Input{Config: in.Config, Address: in.Self.Address, Stamps: in.Credentials.Stamps, Proxy: in.system().Proxy()})
+}
+
+// Machine holds what outlives one config: connections, caches and open gates.
+type Machine struct {
+	host    *host.Host
+	fetcher *asset.Fetcher
+	wake    func(...engine.ID)
+
+	system  *system.System
+	network *network.Network
+	runtime *containerd.Runtime
+	kubelet kubelet.Checker
+	gates   health.Gates
+}
+
+// New touches nothing. wake is told of resources that should be planned again, which need not be declared.
+func New(h *host.Host, fetcher *asset.Fetcher, wake func(...engine.ID)) *Machine {
+	return &Machine{
+		host: h, fetcher: fetcher, wake: wake,
+		system: system.New(h), network: network.New(h), runtime: containerd.New(h, fetcher), gates: health.Gates{Wake: wake},
+	}
+}
+
+// Resources returns all that follows from the input. They need the credentials of each layout.Consumer that runs.
+func (m *Machine) Resources(in Input) ([]engine.Resource, error) {
+	g := graph{Machine: m, in: in}
+	if err := g.build(); err != nil {
+		return nil, report.Because(report.HostSettingFailed, fmt.Errorf("render: %w", err))
+	}
+	return g.resources, nil
+}
+
+// Files returns the files that the input declares, on any machine. It leaves out the two that
+// depend on what only the machine can see: the CNI config, and the lines in /etc/hosts.
+func Files(in Input) ([]host.File, error) {
+	resources, err := New(&host.Host{}, &asset.Fetcher{Dir: layout.AssetDir}, nil).Resources(in)
+	return host.Files(resources), err
+}
+
+// Watch passes on the events of netlink and containerd until ctx ends.
+func (m *Machine) Watch(ctx context.Context) {
+	var wg sync.WaitGroup
+	for name, watch := range map[string]func(context.Context, func(...engine.ID)) error{"netlink": m.network.Watch, "containerd": m.runtime.Watch} {
+		wg.Go(func() {
+			for {
+				err := watch(ctx, m.wake)
+				select {
+				case <-ctx.Done():
+					return
+				case <-time.After(rewatchDelay):
+					slog.DebugContext(ctx, "watch begins again", "source", name, "error", err)
+				}
+			}
+		})
+	}
+	wg.Wait()
+}

@@ -1,0 +1,114 @@
+package staticpod
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/keelson/keelson/internal/host"
+	"github.com/keelson/keelson/internal/pki"
+	"github.com/keelson/keelson/internal/report"
+	"github.com/keelson/keelson/internal/wire"
+	"github.com/keelson/keelson/nodeup/internal/containerd"
+	"github.com/keelson/keelson/nodeup/internal/health"
+	"github.com/keelson/keelson/nodeup/internal/layout"
+	"github.com/keelson/keelson/nodeup/internal/overlay"
+)
+
+// startup is how long a running container may take to answer.
+const startup = time.Minute
+
+// ProbeEtcd reports whether each etcd cluster that the API server uses has a member that serves it.
+func (p *Pod) ProbeEtcd(ctx context.Context, h *host.Host) error {
+	clusters := []string{strings.ReplaceAll(overlay.Value(p.flags, "etcd-servers", ""), ",", ";")}
+	for override := range strings.SplitSeq(overlay.Value(p.flags, "etcd-servers-overrides", ""), ",") {
+		if _, members, ok := strings.Cut(override, "#"); ok {
+			clusters = append(clusters, members)
+		}
+	}
+	for _, members := range clusters {
+		var err error
+		for member := range strings.SplitSeq(members, ";") {
+			endpoint := health.Endpoint{
+				URL:  member + "/readyz",
+				Pair: h.Path(layout.APIServer.Pair(wire.CertEtcdClient)),
+				CA:   h.Path(layout.APIServer.Bundle(pki.EtcdClients)),
+			}
+			if err = endpoint.Probe(ctx); err == nil {
+				break
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Probe reports whether whatever listens on the pod's port is ready.
+func (p *Pod) Probe(ctx context.Context, h *host.Host) error {
+	endpoint := health.Endpoint{URL: "https://" + net.JoinHostPort(p.address(), strconv.Itoa(p.port))}
+	if p.Name != layout.APIServer {
+		endpoint.URL += "/healthz"
+		return endpoint.Probe(ctx)
+	}
+	endpoint.URL += "/readyz"
+	endpoint.Pair, endpoint.CA = h.Path(layout.Kubelet.Pair(wire.CertKubelet)), h.Path(layout.Kubelet.Bundle(pki.Kubernetes))
+	return endpoint.Probe(ctx)
+}
+
+// Checks returns the health of each pod. Only the pod of the current manifest counts, and a pod is not
+// blamed while what it depends on is down: etcd for the API server, and the API server for the others.
+func Checks(ctx context.Context, h *host.Host, runtime *containerd.Runtime, pods []*Pod) []health.Check {
+	checks := make([]health.Check, len(pods))
+	for i, p := range pods {
+		cause := report.ComponentFailed
+		if p.Name == layout.APIServer {
+			cause = report.APIServerFailed
+		}
+		check, rejected := p.check(ctx, h, runtime, cause)
+		switch {
+		case check.Err == nil || rejected:
+		case i > 0 && checks[0].Err != nil:
+			check.Err, check.Crashing = health.Waiting(report.CauseOf(checks[0].Err, cause), "the API server", nil), false
+		case i == 0:
+			if err := p.ProbeEtcd(ctx, h); err != nil && p.usesLocalEtcd() {
+				check.Err, check.Crashing = health.Waiting(report.EtcdNoQuorum, "etcd", err), false
+			}
+		}
+		checks[i] = check
+	}
+	return checks
+}
+
+// usesLocalEtcd is false if the spec points the API server elsewhere, in which case that may be the fault.
+func (p *Pod) usesLocalEtcd() bool {
+	servers := overlay.Value(p.flags, "etcd-servers", "")
+	return strings.Contains(servers, "//127.0.0.1:") || strings.Contains(servers, "//localhost:")
+}
+
+// check also reports whether the program refused its command line, which no outage explains.
+func (p *Pod) check(ctx context.Context, h *host.Host, runtime *containerd.Runtime, cause report.Cause) (check health.Check, rejected bool) {
+	check.Name = string(p.Name)
+	run, err := runtime.LatestRun(ctx, digestLabel, p.digest)
+	switch {
+	case err != nil:
+		check.Err = health.Waiting(report.ContainerdFailed, "containerd", err)
+	case run == nil:
+		check.Err = health.Waiting(cause, "the kubelet to start "+check.Name, nil)
+	case !run.Running:
+		check.Err = report.Because(cause, fmt.Errorf("%s exited with status %d: %s", p.Name, run.ExitCode, run.Words))
+		rejected = strings.HasPrefix(run.Words, "Error: unknown flag") || strings.HasPrefix(run.Words, "Error: invalid argument")
+		check.Crashing = rejected || run.Attempt > 0 && run.Lasted < startup
+	default:
+		if err := p.Probe(ctx, h); err != nil && h.Now().Sub(run.Started) < startup {
+			check.Err = health.Waiting(cause, check.Name+" to answer", err)
+		} else if err != nil {
+			check.Err = report.Because(cause, fmt.Errorf("%s is not ready: %w", p.Name, err))
+		}
+	}
+	return check, rejected
+}

@@ -1,0 +1,136 @@
+// Package staticpod writes the API server, controller manager and scheduler as static pods, and checks their health.
+package staticpod
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/keelson/keelson/internal/engine"
+	"github.com/keelson/keelson/internal/host"
+	"github.com/keelson/keelson/internal/nodeconfig"
+	"github.com/keelson/keelson/nodeup/internal/containerd"
+	"github.com/keelson/keelson/nodeup/internal/kubelet"
+	"github.com/keelson/keelson/nodeup/internal/layout"
+	"github.com/keelson/keelson/nodeup/internal/overlay"
+)
+
+// digestLabel stands for the manifest and for every file that the pod reads only when it starts.
+// A new value makes the kubelet replace the pod, and tells a check which pod is the current one.
+const digestLabel = "keelson.io/digest"
+
+// Input is what the static pods of one machine follow from.
+type Input struct {
+	Config *nodeconfig.Config
+	// Address is the machine's own.
+	Address string
+	Stamps  map[layout.Consumer]string
+	// Proxy holds the proxy's variables, if there is one.
+	Proxy map[string]string
+}
+
+// Pod is one rendered static pod.
+type Pod struct {
+	Name  layout.Consumer
+	Image string
+
+	flags    nodeconfig.Flags
+	port     int
+	files    []host.File // written for it
+	assets   []nodeconfig.File
+	manifest host.File
+	digest   string
+}
+
+// Pods renders the pods of a config, the API server first. A worker has none.
+func Pods(in Input) ([]*Pod, error) {
+	control := in.Config.Control
+	if control == nil {
+		return nil, nil
+	}
+	var pods []*Pod
+	for _, c := range []struct {
+		name      layout.Consumer
+		component *nodeconfig.Component
+		prepare   func(*Pod, Input, nodeconfig.Component) error
+	}{
+		{layout.APIServer, &control.APIServer, prepareAPIServer},
+		{layout.ControllerManager, control.ControllerManager, prepareControllerManager},
+		{layout.Scheduler, control.Scheduler, prepareScheduler},
+	} {
+		if c.component == nil {
+			continue
+		}
+		pod := &Pod{Name: c.name, Image: c.component.Image}
+		err := c.prepare(pod, in, *c.component)
+		if err == nil {
+			err = pod.render(in, *c.component)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", c.name, err)
+		}
+		pods = append(pods, pod)
+	}
+	return pods, nil
+}
+
+// ID names the pod's manifest.
+func (p *Pod) ID() engine.ID { return host.FileID(p.manifest.Path) }
+
+// Resources declares the pod's files. Its manifest is written only after all that it reads, and after needs.
+func (p *Pod) Resources(h *host.Host, needs ...engine.ID) []engine.Resource {
+	var resources []engine.Resource
+	manifest := p.manifest
+	manifest.Requires = append(slices.Clone(needs), p.Name.ID(), containerd.ImageID(p.Image), host.DirID(kubelet.ManifestDir))
+	for _, file := range p.files {
+		resources, manifest.Requires = append(resources, h.File(file)), append(manifest.Requires, host.FileID(file.Path))
+	}
+	for _, file := range p.assets {
+		manifest.Requires = append(manifest.Requires, host.FileID(file.Path))
+	}
+	return append(resources, h.File(manifest))
+}
+
+// addFile gives the pod a file of its own, and returns the path.
+func (p *Pod) addFile(name string, content []byte) string {
+	path := "/etc/kubernetes/" + string(p.Name) + "/" + name
+	p.files = append(p.files, host.File{Path: path, Content: content})
+	return path
+}
+
+func (p *Pod) render(in Input, component nodeconfig.Component) error {
+	args, err := overlay.Args(p.flags)
+	if err != nil {
+		return err
+	}
+	if p.port, err = strconv.Atoi(overlay.Value(p.flags, "secure-port", "")); err != nil {
+		return fmt.Errorf("flag secure-port: %w", err)
+	}
+	env := map[string]string{}
+	maps.Copy(env, in.Proxy)
+	maps.Copy(env, component.Env)
+	m := p.newManifest(args, env, component)
+	text, err := yaml.Marshal(m)
+	if err != nil {
+		return err
+	}
+	sum := sha256.New()
+	_, _ = fmt.Fprintf(sum, "%q %q", text, in.Stamps[p.Name])
+	p.assets = in.Config.Host.FilesNamedIn(strings.Join(args, " "))
+	for _, file := range p.assets {
+		_, _ = fmt.Fprintf(sum, " %q", file.Content)
+	}
+	for _, file := range p.files {
+		_, _ = fmt.Fprintf(sum, " %q", file.Content)
+	}
+	p.digest = fmt.Sprintf("%x", sum.Sum(nil)[:16])
+	m.Metadata.Labels[digestLabel] = p.digest
+	p.manifest = host.File{Path: kubelet.ManifestDir + "/" + string(p.Name) + ".yaml", Mode: 0o600, Secret: len(env) > 0}
+	p.manifest.Content, err = yaml.Marshal(m)
+	return err
+}
