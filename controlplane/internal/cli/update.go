@@ -26,6 +26,8 @@ type updateOptions struct {
 	output            format
 	// admin, if set, exports a kubeconfig with a credential that lasts this long.
 	admin time.Duration
+	// source, if set, is the record's documents as files hold them, so that problems name those files.
+	source []*document.Document
 }
 
 // addFlags adds the flags of every command that plans and updates.
@@ -84,6 +86,9 @@ type updateResult struct {
 // updateCluster plans from the record as it is in c. With --yes, that must be the stored one.
 func (a *app) updateCluster(ctx context.Context, c *access.Cluster, opts updateOptions) error {
 	set, found := cluster.Read(c.Record.Name, c.Record.Documents, a.Providers)
+	if opts.source != nil {
+		set, found = cluster.Parse(opts.source, cluster.Options{Providers: a.Providers})
+	}
 	if err := found.Err(); err != nil {
 		return err
 	}

@@ -98,6 +98,20 @@ func Parse(docs []*document.Document, opts Options) (*Set, *Report) {
 	return c.Set, c.report.tidy()
 }
 
+// Check reports on the documents of any number of clusters. A Cluster may come without any of its groups, and groups without it.
+func Check(docs []*document.Document, providers map[string]cloud.Provider) *Report {
+	all := &Report{}
+	for _, own := range Split(docs, "") {
+		opts := Options{Providers: providers}
+		if len(OfKind(own, spec.KindInstanceGroup)) == 0 || len(OfKind(docs, spec.KindCluster)) == 0 {
+			opts.Stage = Partial
+		}
+		_, report := Parse(own, opts)
+		all.Add(report)
+	}
+	return all.tidy()
+}
+
 // checker holds the state of one Parse.
 type checker struct {
 	*Set

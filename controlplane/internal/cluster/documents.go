@@ -68,14 +68,18 @@ func OfKind(docs []*document.Document, kind string) []*document.Document {
 
 // Merge returns docs with each of changed in the place of the one with its ID, or added, in the stored order.
 func Merge(docs, changed []*document.Document) []*document.Document {
-	replaced := byID(changed)
-	docs = slices.DeleteFunc(slices.Clone(docs), func(d *document.Document) bool { return replaced[ID(d)] != nil })
-	docs = append(docs, changed...)
+	docs = append(Without(docs, changed), changed...)
 	rank := func(d *document.Document) int { return slices.Index(append(kinds, ""), KindOf(d)) }
 	slices.SortStableFunc(docs, func(a, b *document.Document) int {
 		return cmp.Or(rank(a)-rank(b), cmp.Compare(ID(a), ID(b)))
 	})
 	return docs
+}
+
+// Without returns docs less those with the IDs of others.
+func Without(docs, others []*document.Document) []*document.Document {
+	gone := byID(others)
+	return slices.DeleteFunc(slices.Clone(docs), func(d *document.Document) bool { return gone[ID(d)] != nil })
 }
 
 func byID(docs []*document.Document) map[string]*document.Document {

@@ -124,9 +124,7 @@ func (g *generator) group(name string, role spec.Role, m Machines, size int, zon
 func (s *Set) NewGroup(name string, role spec.Role, subnets, zones []string) (*document.Document, error) {
 	g := generator{Request: Request{Name: s.Cluster.Metadata.Name}, convention: conventions[s.Cluster.Spec.CloudProvider], spec: s.Cluster.Spec}
 	var like Machines
-	var used []string
 	for _, other := range s.Groups {
-		used = append(used, other.Spec.Zones...)
 		if other.Spec.Role == role && like.Image == "" {
 			like.Image = other.Spec.Image
 			if g.machineType != "" {
@@ -135,11 +133,7 @@ func (s *Set) NewGroup(name string, role spec.Role, subnets, zones []string) (*d
 		}
 	}
 	if len(zones) == 0 {
-		for _, subnet := range g.spec.Subnets {
-			used = append(used, subnet.Zone)
-		}
-		slices.Sort(used)
-		zones = slices.DeleteFunc(slices.Compact(used), func(zone string) bool { return zone == "" })
+		zones = s.Zones()
 	}
 	size := 1
 	switch role {

@@ -20,6 +20,8 @@ import (
 // MaxBytes is the most that one command reads.
 const MaxBytes = 10 << 20
 
+const tooLarge = "the input is larger than the limit of 10 MB"
+
 // Load reads files, the .yaml, .yml and .json files under directories, and stdin for "-".
 // It returns the documents that it could read, and a problem for each file that it could not.
 func Load(stdin io.Reader, names ...string) ([]*Document, []Problem) {
@@ -37,7 +39,7 @@ func Load(stdin io.Reader, names ...string) ([]*Document, []Problem) {
 				file = "<stdin>"
 			}
 			if left -= len(data); left < 0 {
-				return docs, append(problems, Problem{File: file, Message: "the input is larger than the limit of 10 MB"})
+				return docs, append(problems, Problem{File: file, Message: tooLarge})
 			}
 			if err == nil {
 				var found []*Document
@@ -74,6 +76,15 @@ func filesOf(name string) ([]string, error) {
 		return nil
 	})
 	return files, err
+}
+
+// ReadFile returns a file, or stdin for "-", unless it is larger than MaxBytes.
+func ReadFile(stdin io.Reader, file string) ([]byte, error) {
+	data, err := read(stdin, file, MaxBytes)
+	if len(data) > MaxBytes {
+		return nil, Problem{File: file, Message: tooLarge}
+	}
+	return data, err
 }
 
 func read(stdin io.Reader, file string, limit int) ([]byte, error) {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strconv"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -55,6 +56,38 @@ func Remove(n *yaml.Node, key string) bool {
 		n.Content = slices.Delete(n.Content, i, i+2)
 	}
 	return i >= 0
+}
+
+// Underlay gives n the fields of defaults that it lacks, also within the items of lists that are equally long.
+func Underlay(n, defaults *yaml.Node) {
+	switch {
+	case n.Kind != defaults.Kind:
+	case n.Kind == yaml.SequenceNode && len(n.Content) == len(defaults.Content):
+		for i, item := range n.Content {
+			Underlay(item, defaults.Content[i])
+		}
+	case n.Kind == yaml.MappingNode:
+		for i := 0; i < len(defaults.Content); i += 2 {
+			key, value := defaults.Content[i].Value, defaults.Content[i+1]
+			if own := Child(n, Spelling(n, key)); IsNull(own) {
+				Put(n, key, value)
+			} else {
+				Underlay(own, value)
+			}
+		}
+	}
+}
+
+// Spelling returns a mapping's key that differs from key at most in case, or else key.
+func Spelling(n *yaml.Node, key string) string {
+	if n != nil && n.Kind == yaml.MappingNode && keyIndex(n, key) < 0 {
+		for i := 0; i < len(n.Content); i += 2 {
+			if strings.EqualFold(n.Content[i].Value, key) {
+				return n.Content[i].Value
+			}
+		}
+	}
+	return key
 }
 
 func keyIndex(n *yaml.Node, key string) int {

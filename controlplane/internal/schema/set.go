@@ -64,12 +64,7 @@ func (f *Field) descend(n *yaml.Node, key string) (*Field, string, error) {
 	case !f.Foreign:
 		return f.Fields[i], f.Fields[i].Name, nil
 	}
-	for j := 0; n != nil && n.Kind == yaml.MappingNode && j < len(n.Content); j += 2 {
-		if strings.EqualFold(n.Content[j].Value, key) {
-			key = n.Content[j].Value
-		}
-	}
-	return f.Fields[i], key, nil
+	return f.Fields[i], document.Spelling(n, key), nil
 }
 
 // container returns n if it is of empty's kind, or empty in the place of nothing.

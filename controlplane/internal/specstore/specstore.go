@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/keelson/keelson/controlplane/internal/access"
 	"github.com/keelson/keelson/controlplane/internal/cluster"
 	"github.com/keelson/keelson/controlplane/internal/document"
+	"github.com/keelson/keelson/internal/nodeconfig"
 	"github.com/keelson/keelson/internal/state"
 	"github.com/keelson/keelson/internal/store"
 )
@@ -151,4 +153,30 @@ func Names(ctx context.Context, env access.Env) ([]string, error) {
 	}
 	slices.Sort(names)
 	return slices.Compact(names), err
+}
+
+// Secrets lists the secrets that users have stored for a cluster, which may be kOps'.
+func Secrets(ctx context.Context, env access.Env, name string) ([]nodeconfig.SecretRef, error) {
+	refs := []nodeconfig.SecretRef{}
+	c, err := env.Open(ctx, name)
+	if errors.Is(err, access.ErrForeign) {
+		entries, err := env.Store.List(ctx, name+"/secrets/")
+		for _, entry := range entries {
+			refs = append(refs, nodeconfig.SecretRef{Name: path.Base(entry.Key)})
+		}
+		return refs, err
+	}
+	if err != nil {
+		return nil, err
+	}
+	secrets, _, err := c.State.Secrets().GetOrZero(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, secret := range secrets.Values {
+		if !secret.Retired && !secret.Generated {
+			refs = append(refs, secret.SecretRef)
+		}
+	}
+	return refs, nil
 }

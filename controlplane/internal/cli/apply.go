@@ -1,0 +1,85 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keelson/keelson/controlplane/internal/cluster"
+	"github.com/keelson/keelson/controlplane/internal/document"
+	"github.com/keelson/keelson/pkg/spec"
+)
+
+func newApply(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "apply -f FILE",
+		Short: "Make a cluster match spec files",
+		Long:  "Plan from spec files without storing them. With --yes, store them and make the cluster match them.",
+		Example: `  keelson apply -f specs/ --detailed-exitcode
+  keelson apply -f specs/ --prune --yes`,
+		Args: cobra.NoArgs,
+	}
+	var opts updateOptions
+	opts.addFlags(cmd)
+	files := filesFlag(cmd)
+	prune := cmd.Flags().Bool("prune", false, "remove the groups and other objects that the files no longer have")
+	_ = cmd.MarkFlagRequired("filename")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		inputs, err := a.readFiles(cmd.Context(), *files)
+		if err != nil {
+			return err
+		}
+		if len(inputs) > 1 {
+			return fmt.Errorf("the files name %s and %s; apply one cluster at a time", inputs[0].stored.Name, inputs[1].stored.Name)
+		}
+		docs, err := a.applied(inputs[0], *prune)
+		if err != nil {
+			return err
+		}
+		return a.apply(cmd.Context(), inputs[0], docs, opts)
+	}
+	return cmd
+}
+
+// applied returns the documents that the cluster has once the files are applied.
+func (a *app) applied(in input, prune bool) ([]*document.Document, error) {
+	docs, err := in.merged()
+	if err != nil {
+		return nil, err
+	}
+	// A key is kept: it is often added by a command, and not in Git.
+	extra := slices.DeleteFunc(cluster.Without(docs, in.docs), func(d *document.Document) bool {
+		return cluster.KindOf(d) == spec.KindSSHCredential
+	})
+	whole := len(cluster.OfKind(extra, spec.KindCluster)) == 0
+	switch {
+	case prune && !whole:
+		return nil, fmt.Errorf("--prune needs all of the cluster's files, and these have no Cluster %s", in.stored.Name)
+	case prune:
+		return cluster.Without(docs, extra), nil
+	case whole:
+		for _, d := range extra {
+			fmt.Fprintf(a.Stderr, "Warning: %s is not in the files, and stays; --prune removes it.\n", cluster.ID(d))
+		}
+	}
+	return docs, nil
+}
+
+func (a *app) apply(ctx context.Context, in input, docs []*document.Document, opts updateOptions) error {
+	if _, err := a.vet(docs, cluster.Final, true); err != nil {
+		return err
+	}
+	c, err := in.stored.Preview(docs)
+	if err == nil && opts.yes {
+		if err = a.preflight(ctx, in.stored, docs, opts); err == nil {
+			c, err = in.stored.Save(ctx, docs)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	opts.source = docs
+	return a.updateCluster(ctx, c, opts)
+}

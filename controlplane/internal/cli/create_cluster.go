@@ -1,0 +1,98 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/controlplane/internal/cluster"
+	"github.com/keelson/keelson/controlplane/internal/document"
+	"github.com/keelson/keelson/controlplane/internal/specstore"
+	"github.com/keelson/keelson/controlplane/internal/update"
+)
+
+func newCreateCluster(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "cluster [CLUSTER]",
+		Short: "Write a new cluster's spec, and with --yes build it",
+		Long: "Write a new cluster's spec to the store, and show what building it would do.\n" +
+			"With --yes, build it and add it to your kubeconfig. With --dry-run, only print the spec.",
+		Example: `  keelson create cluster demo.k8s.local --cloud local --node-count 2 --yes
+  keelson create cluster prod.k8s.local --zones eu-west-1a,eu-west-1b,eu-west-1c --control-plane-count 3 --dry-run -o yaml`,
+		Args: cobra.MaximumNArgs(1),
+	}
+	opts := updateOptions{admin: access.AdminLifetime}
+	opts.addFlags(cmd)
+	dryRun := cmd.Flags().Bool("dry-run", false, "print the spec; needs no store and no cloud")
+	request := requestFlags(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		r, err := request()
+		if err != nil {
+			return err
+		}
+		if r.Name, err = a.clusterName(args); err != nil {
+			return err
+		}
+		docs, err := cluster.Generate(r)
+		if err != nil {
+			return err
+		}
+		report, err := a.vet(docs, cluster.Final, !*dryRun)
+		if err != nil {
+			return err
+		}
+		if *dryRun {
+			return showDocuments(a.Stdout, opts.output, docs, false, nil)
+		}
+		return a.createCluster(cmd.Context(), r.Name, docs, report, opts)
+	}
+	return cmd
+}
+
+func (a *app) createCluster(ctx context.Context, name string, docs []*document.Document, report *cluster.Report, opts updateOptions) error {
+	env, err := a.env(ctx)
+	if err != nil {
+		return err
+	}
+	stored, err := specstore.OpenOrNew(ctx, env, name)
+	if err != nil {
+		return err
+	}
+	if len(stored.Documents) > 0 {
+		return fmt.Errorf("cluster %s already exists; to finish or change it, run `keelson update cluster %[1]s`", name)
+	}
+	if opts.yes {
+		if err := a.preflight(ctx, stored, docs, opts); err != nil {
+			return err
+		}
+	}
+	c, err := stored.Save(ctx, docs)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(a.Stderr, "Stored the spec of %s in %s.\n", name, env.StoreURL)
+	cloud := docs[0].Text("spec", "cloudProvider")
+	if _, available := a.Providers[cloud]; !available && !opts.yes {
+		printReport(a.Stderr, report)
+		fmt.Fprintf(a.Stderr, "Warning: this release cannot build clusters on %s, so there is no plan.\n", cloud)
+		return nil
+	}
+	return a.updateCluster(ctx, c, opts)
+}
+
+// preflight refuses, before documents are stored, what the update that follows would refuse at once.
+func (a *app) preflight(ctx context.Context, stored *specstore.Spec, docs []*document.Document, opts updateOptions) error {
+	set, report := cluster.Parse(docs, cluster.Options{Providers: a.Providers})
+	if len(report.Unsupported) > 0 && !opts.ignoreUnsupported {
+		printReport(a.Stderr, report)
+		return errors.New("the spec has unsupported fields, and nothing was stored; remove them, or pass --ignore-unsupported")
+	}
+	c, err := stored.Preview(docs)
+	if err != nil {
+		return err
+	}
+	return update.Preflight(ctx, c, set)
+}

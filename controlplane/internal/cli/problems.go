@@ -1,0 +1,49 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/keelson/keelson/controlplane/internal/cluster"
+	"github.com/keelson/keelson/controlplane/internal/document"
+)
+
+// printReport writes every problem on a line of its own, the gravest last.
+func printReport(w io.Writer, report *cluster.Report) {
+	for _, class := range []struct {
+		label    string
+		problems []document.Problem
+	}{{"Warning", report.Warnings}, {"Unsupported", report.Unsupported}, {"Error", report.Errors}} {
+		for _, p := range class.problems {
+			fmt.Fprintf(w, "%s: %v\n", class.label, p)
+		}
+	}
+}
+
+// vet checks documents that are about to be stored or shown, and fails if they have errors.
+// If an update follows, that shows the rest of the report.
+func (a *app) vet(docs []*document.Document, stage cluster.Stage, updating bool) (*cluster.Report, error) {
+	_, report := cluster.Parse(docs, cluster.Options{Providers: a.Providers, Stage: stage})
+	if len(report.Errors) > 0 || !updating {
+		printReport(a.Stderr, report)
+	}
+	if len(report.Errors) > 0 {
+		return report, fmt.Errorf("the spec has %s; nothing was stored", count(len(report.Errors), "error"))
+	}
+	return report, nil
+}
+
+// editStage returns how finished a spec must be after an edit: no more than it was before.
+func editStage(before []*document.Document) cluster.Stage {
+	if _, report := cluster.Parse(before, cluster.Options{Stage: cluster.Edited}); len(report.Errors) > 0 {
+		return cluster.Partial
+	}
+	return cluster.Edited
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}

@@ -1,0 +1,34 @@
+package cli
+
+import (
+	"fmt"
+	"runtime"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keelson/keelson/controlplane/internal/cluster"
+	"github.com/keelson/keelson/internal/state"
+)
+
+func newVersion(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "version",
+		Short:   "Print Keelson's version",
+		Example: `  keelson version --short`,
+		Args:    cobra.NoArgs,
+	}
+	short := cmd.Flags().Bool("short", false, "print only the version")
+	cmd.Run = func(*cobra.Command, []string) {
+		version := "(devel)"
+		if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+			version = info.Main.Version
+		}
+		if !*short {
+			version = fmt.Sprintf("keelson %s (%s, %s/%s)\nDefault Kubernetes: %s\nStore format: %d",
+				version, runtime.Version(), runtime.GOOS, runtime.GOARCH, cluster.DefaultVersion, state.Format)
+		}
+		fmt.Fprintln(a.Stdout, version)
+	}
+	return cmd
+}
