@@ -165,7 +165,10 @@ func jsonName(member reflect.StructField) string {
 }
 
 func tagList(member reflect.StructField, key string) []string {
-	return strings.FieldsFunc(member.Tag.Get(key), func(r rune) bool { return r == ',' })
+	if list, ok := member.Tag.Lookup(key); ok {
+		return strings.Split(list, ",")
+	}
+	return nil
 }
 
 // Typed returns a field of a type named as in tables: a kind, or bool, int, list, map or env.
