@@ -48,6 +48,10 @@ type Keys struct {
 	// Restores counts the restores of etcd. It is kept here because, as after a change of keys,
 	// every client of the API has to start again.
 	Restores int `json:"restores,omitempty"`
+	// Endorsements holds, newest first and in PEM, each later Kubernetes CA as signed by the one before.
+	// The API server shows them, so that a program which read its CA before a rotation still accepts it.
+	// They give the old CAs no power.
+	Endorsements []string `json:"endorsements,omitempty"`
 	// Rotation is set while the keys are being replaced.
 	Rotation *Rotation `json:"rotation,omitempty"`
 }
@@ -91,7 +95,6 @@ func (k *Keys) newPair(keyset string, now time.Time) (Pair, error) {
 		NotAfter:              now.Add(caLifetime),
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageCRLSign | x509.KeyUsageDigitalSignature,
 		IsCA:                  true,
-		MaxPathLenZero:        true,
 		BasicConstraintsValid: true,
 	}
 	der, err := x509.CreateCertificate(rand.Reader, ca, ca, key.Public(), key)

@@ -1,9 +1,15 @@
 package pki
 
 import (
+	"crypto/rand"
+	"crypto/x509"
+	"fmt"
 	"slices"
 	"time"
 )
+
+// maxEndorsements is how many rotations a running program can miss.
+const maxEndorsements = 3
 
 // Stage is how far a rotation has come.
 type Stage string
@@ -39,11 +45,30 @@ func (k *Keys) Advance(now time.Time) error {
 		for _, pairs := range k.Sets {
 			slices.Reverse(pairs)
 		}
+		return k.endorse()
 	default:
 		k.Rotation = &Rotation{Stage: Distrusting}
 		for keyset, pairs := range k.Sets {
 			k.Sets[keyset] = pairs[:1]
 		}
 	}
+	return nil
+}
+
+func (k *Keys) endorse() error {
+	pairs := k.Sets[Kubernetes]
+	old, err := pairs[len(pairs)-1].Authority()
+	if err != nil {
+		return fmt.Errorf("read keyset %s: %w", Kubernetes, err)
+	}
+	next, err := ParseCertificate([]byte(pairs[0].Public))
+	if err != nil {
+		return fmt.Errorf("read keyset %s: %w", Kubernetes, err)
+	}
+	der, err := x509.CreateCertificate(rand.Reader, next, old.Certificate, next.PublicKey, old.key)
+	if err != nil {
+		return fmt.Errorf("sign the new %s with the old: %w", Kubernetes, err)
+	}
+	k.Endorsements = slices.Insert(k.Endorsements[:min(len(k.Endorsements), maxEndorsements-1)], 0, string(encodeCertificate(der)))
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"net"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/keelson/keelson/internal/cloud"
@@ -93,6 +94,9 @@ func (s *Server) certificates(w http.ResponseWriter, r *http.Request, b state.Bi
 		p.leaf.Lifetime = config.CertificateLifetime
 		if issued[name], err = snapshot.Authorities[p.keyset].Issue(p.leaf, key, time.Now()); err != nil {
 			return err
+		}
+		if name == wire.CertAPIServer {
+			issued[name] = append(issued[name], strings.Join(snapshot.Keys.Endorsements, "")...)
 		}
 	}
 	return answer(w, issued)
