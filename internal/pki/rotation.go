@@ -43,7 +43,9 @@ func (k *Keys) Advance(now time.Time) error {
 	case k.Rotation.Stage == Trusting:
 		k.Rotation = &Rotation{Stage: Issuing}
 		for _, pairs := range k.Sets {
-			slices.Reverse(pairs)
+			// A restore may have added pairs that only verify.
+			next := 1 + slices.IndexFunc(pairs[1:], func(p Pair) bool { return p.Key != "" })
+			pairs[0], pairs[next] = pairs[next], pairs[0]
 		}
 		return k.endorse()
 	default:

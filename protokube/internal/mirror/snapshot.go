@@ -52,7 +52,7 @@ func newSnapshot(from sources) (*Snapshot, error) {
 		s.Outputs = from.outputs.Outputs
 	}
 	s.Trust = wire.Trust{
-		Serial: s.Keys.Serial, Digest: s.Keys.Digest(), Secrets: s.secretsDigest(),
+		Serial: s.Keys.Serial, Digest: s.Keys.Digest(), Restores: s.Keys.Restores, Secrets: s.secretsDigest(),
 		Bundles: map[string]string{}, Issuers: map[string]string{},
 	}
 	for _, keyset := range pki.Keysets() {
