@@ -22,6 +22,8 @@ import (
 const (
 	startTimeout = 2 * time.Minute
 	startPoll    = 10 * time.Millisecond
+	// statusTimeout keeps a daemon that hangs from holding up a deletion.
+	statusTimeout = 45 * time.Second
 	// callTimeout is above the longest that the daemon spends on a call.
 	callTimeout = 15 * time.Minute
 )
@@ -67,6 +69,8 @@ func (c *Cluster) status(ctx context.Context) (api.Status, error) {
 	} else if err != nil {
 		return api.Status{}, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+	defer cancel()
 	return Call(ctx, c, api.GetStatus, api.None{})
 }
 
