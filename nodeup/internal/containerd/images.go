@@ -29,7 +29,7 @@ const (
 	pinnedLabel = "io.cri-containerd.pinned"
 	// sourceLabel is set last, once an image is whole. It names the archive's digest and the image's own,
 	// so that another image tagged with the name is noticed.
-	sourceLabel = "keelson.io/source"
+	sourceLabel = "keelson.dev/source"
 	pulled      = "registry"
 
 	loadTimeout = 30 * time.Minute

@@ -90,13 +90,13 @@ type prober struct {
 }
 
 func (p *prober) has(path string) bool {
-	_, err := os.Lstat(filepath.Join(p.root, path))
+	_, err := os.Lstat(filepath.Join("/", p.root, path))
 	p.note(err)
 	return err == nil
 }
 
 func (p *prober) read(path string) string {
-	data, err := os.ReadFile(filepath.Join(p.root, path))
+	data, err := os.ReadFile(filepath.Join("/", p.root, path))
 	p.note(err)
 	return string(data)
 }

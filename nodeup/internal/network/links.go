@@ -12,6 +12,7 @@ import (
 	"strconv"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/keelson/keelson/internal/engine"
 )
@@ -141,7 +142,12 @@ func (k *kernel) planLink(want link) (*engine.Change, error) {
 	for _, a := range addresses {
 		held = append(held, a.IPNet.String())
 	}
+	routed, err := k.routed(have, want.address)
+	if err != nil {
+		return nil, engine.Transient(fmt.Errorf("list routes: %w", err))
+	}
 	for _, field := range []engine.Field{
+		{Path: "routed", From: strconv.FormatBool(routed), To: "true"},
 		{Path: "kind", From: identity(have), To: identity(want.Link)},
 		{Path: "mtu", From: strconv.Itoa(have.Attrs().MTU), To: strconv.Itoa(want.Attrs().MTU)},
 		{Path: "mac", From: have.Attrs().HardwareAddr.String(), To: want.Attrs().HardwareAddr.String()},
@@ -158,6 +164,19 @@ func (k *kernel) planLink(want link) (*engine.Change, error) {
 	return change, nil
 }
 
+// routed reports whether the route that the kernel made for a link's subnet still stands.
+// It is looked up, not listed, because the table may hold thousands.
+func (k *kernel) routed(l netlink.Link, address netip.Prefix) (bool, error) {
+	if address.IsSingleIP() {
+		return true, nil
+	}
+	routes, err := k.handle.RouteGet(address.Addr().Next().AsSlice())
+	if errors.Is(err, unix.ENETUNREACH) {
+		return false, nil
+	}
+	return len(routes) > 0 && routes[0].LinkIndex == l.Attrs().Index, err
+}
+
 // applyLink sets the link up last, so that an interrupted run leaves a difference for the next to see.
 func (k *kernel) applyLink(have netlink.Link, want link) (err error) {
 	h, name := k.handle, want.Attrs().Name
@@ -165,7 +184,11 @@ func (k *kernel) applyLink(have netlink.Link, want link) (err error) {
 		if err := k.removeLink(name); err != nil {
 			return err
 		}
-		if err := h.LinkAdd(want.Link); err != nil {
+		added := want.Link
+		if name == bridgeName { // A bridge keeps an MTU that is set later. One that it is made with follows its ports.
+			added = &netlink.Bridge{LinkAttrs: attrs(name, 0, want.Attrs().HardwareAddr)}
+		}
+		if err := h.LinkAdd(added); err != nil {
 			return fmt.Errorf("add link %s: %w", name, err)
 		}
 		if have, err = k.findLink(name); err != nil || have == nil {
@@ -181,6 +204,12 @@ func (k *kernel) applyLink(have netlink.Link, want link) (err error) {
 	}
 	if err == nil {
 		err = h.LinkSetUp(have)
+	}
+	if routed, _ := k.routed(have, want.address); err == nil && !routed {
+		err = h.RouteReplace(&netlink.Route{
+			LinkIndex: have.Attrs().Index, Dst: ipNet(want.address.Masked()), Src: want.address.Addr().AsSlice(),
+			Scope: netlink.SCOPE_LINK, Protocol: unix.RTPROT_KERNEL,
+		})
 	}
 	if err != nil {
 		return fmt.Errorf("configure link %s: %w", name, err)

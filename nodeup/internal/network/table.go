@@ -53,8 +53,9 @@ func chainsFor(config nodeconfig.Network) ([]chain, error) {
 			forward.rules = append(forward.rules, block(blocked)...)
 		}
 	}
+	nat := chain{Chain: nftables.Chain{Name: "postrouting", Type: nftables.ChainTypeNAT, Hooknum: nftables.ChainHookPostrouting, Priority: nftables.ChainPriorityNATSource}}
 	if !config.Builtin {
-		return []chain{forward}, nil
+		return []chain{forward, nat}, nil
 	}
 	pods, err := parseIPv4Prefix(config.PodCIDR)
 	if err != nil {
@@ -64,7 +65,6 @@ func chainsFor(config nodeconfig.Network) ([]chain, error) {
 	if err != nil {
 		return nil, fmt.Errorf("nonMasqueradeCIDR: %w", err)
 	}
-	nat := chain{Chain: nftables.Chain{Name: "postrouting", Type: nftables.ChainTypeNAT, Hooknum: nftables.ChainHookPostrouting, Priority: nftables.ChainPriorityNATSource}}
 	nat.rules = []rule{{"masquerade pods that leave the cluster", slices.Concat(
 		matchAddress(sourceOffset, expr.CmpOpEq, pods),
 		matchAddress(destinationOffset, expr.CmpOpNeq, pods),

@@ -22,7 +22,7 @@ import (
 
 // digestLabel stands for the manifest and for every file that the pod reads only when it starts.
 // A new value makes the kubelet replace the pod, and tells a check which pod is the current one.
-const digestLabel = "keelson.io/digest"
+const digestLabel = "keelson.dev/digest"
 
 // Input is what the static pods of one machine follow from.
 type Input struct {

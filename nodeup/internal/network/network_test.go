@@ -1,0 +1,208 @@
+package network
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/keelson/keelson/internal/engine"
+	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/wire"
+)
+
+// twoNodes returns a cloud, its first node, and that node's pod. The second node's pod serves on port 80.
+func twoNodes(t *testing.T) (cloud namespace, first *node, pod namespace) {
+	cloud = newCloud(t)
+	first, second := newNode(t, cloud, 1), newNode(t, cloud, 2)
+	first.pass()
+	second.pass()
+	second.addPod("100.96.2").serve("80")
+	return cloud, first, first.addPod("100.96.1")
+}
+
+func TestTraffic(t *testing.T) {
+	cloud, node, pod := twoNodes(t)
+	cloud.serve("80")
+	cloud.serve("53")
+	for _, c := range []struct {
+		name       string
+		from       namespace
+		to, seenAs string
+	}{
+		{"pod to pod keeps its address", pod, "100.96.2.2:80", "100.96.1.2"},
+		{"node to pod", node.namespace, "100.96.2.2:80", "100.96.1.0"},
+		{"pod to the outside is masqueraded", pod, "192.0.2.2:80", "10.0.0.1"},
+		{"node to a blocked address", node.namespace, "192.0.2.1:80", "10.0.0.1"},
+		{"pod to DNS at a blocked address", pod, "192.0.2.1:53", "10.0.0.1"},
+	} {
+		if got, err := c.from.seenBy(c.to); got != c.seenAs {
+			t.Errorf("%s: seen as %q (%v), want %s", c.name, got, err, c.seenAs)
+		}
+	}
+	if _, err := pod.seenBy("192.0.2.1:80"); !errors.Is(err, syscall.ECONNREFUSED) {
+		t.Errorf("pod to a blocked address: %v, want a refusal", err)
+	}
+	if config, _ := os.ReadFile(node.host.Path(cniPath)); !strings.Contains(string(config), `"mtu": 1410`) {
+		t.Errorf("the CNI config does not have the uplink's MTU less VXLAN's:\n%s", config)
+	}
+}
+
+// watch returns a function that reports whether a resource was woken since the last call.
+func (n *node) watch() func(engine.ID) bool {
+	var woken sync.Map
+	ctx, stop := context.WithCancel(n.t.Context())
+	done := make(chan error)
+	go func() {
+		done <- n.Watch(ctx, func(ids ...engine.ID) {
+			for _, id := range ids {
+				woken.Store(id, true)
+			}
+		})
+	}()
+	n.t.Cleanup(func() { stop(); must(n.t, <-done) })
+	return func(id engine.ID) bool { _, was := woken.LoadAndDelete(id); return was }
+}
+
+func await(t testing.TB, woken func(engine.ID) bool, id engine.ID) {
+	t.Helper()
+	testenv.Eventually(t, func() error {
+		if !woken(id) {
+			return fmt.Errorf("%s was not woken", id)
+		}
+		return nil
+	})
+}
+
+func TestDriftIsSeenAndRepaired(t *testing.T) {
+	_, node, pod := twoNodes(t)
+	woken := node.watch()
+	await(t, woken, tunnelID)
+	await(t, woken, TableID)
+	for _, c := range []struct {
+		drift           string
+		wakes, repaired engine.ID
+	}{
+		{"ip route del 100.96.2.0/24", tunnelID, routesID},
+		{"ip route add 100.96.9.0/24 dev keelson-vxlan", tunnelID, routesID},
+		{"ip neigh flush dev keelson-vxlan nud all", tunnelID, routesID},
+		{"bridge fdb replace 0e:76:0a:00:00:02 dev keelson-vxlan dst 10.0.0.9 self", tunnelID, routesID},
+		{"ip link set keelson-vxlan down", tunnelID, tunnelID},
+		{"ip link del keelson-vxlan", tunnelID, tunnelID},
+		{"ip addr flush dev keelson-pods", bridgeID, bridgeID},
+		{"ip route del 100.96.1.0/24", bridgeID, bridgeID},
+		{"ip link del keelson-pods", bridgeID, bridgeID},
+		{"ip link set eth0 mtu 1400", tunnelID, bridgeID},
+		{"nft flush ruleset", TableID, TableID},
+		{"nft flush chain ip keelson postrouting", TableID, TableID},
+		{"nft insert rule ip keelson forward accept", TableID, TableID},
+		{"nft 'chain ip keelson forward { policy drop; }'", TableID, TableID},
+	} {
+		if changes := node.pass(); len(changes) > 0 {
+			t.Fatalf("before %q: an idle pass changed %s: %v", c.drift, changes[0].ID, changes[0].Change.Diff)
+		}
+		woken(c.wakes)
+		node.sh("%s", c.drift)
+		await(t, woken, c.wakes)
+		if changes := node.pass(); !slices.ContainsFunc(changes, func(r engine.Result) bool { return r.ID == c.repaired }) {
+			t.Fatalf("%s: %s was not repaired: %v", c.drift, c.repaired, changes)
+		}
+		if _, err := pod.seenBy("100.96.2.2:80"); err != nil {
+			t.Fatalf("after %q: %v", c.drift, err)
+		}
+	}
+}
+
+func TestRoutesFollowTheTable(t *testing.T) {
+	node := newNode(t, newCloud(t), 1)
+	routes := func() string { return node.sh("ip route show dev keelson-vxlan | cut -d' ' -f1 | xargs") }
+	node.pass()
+
+	node.in.Routes = nil
+	if changes := node.pass(); len(changes) > 0 || routes() != "100.96.2.0/24" {
+		t.Errorf("without a table: changed %v, routes %s", changes, routes())
+	}
+	node.in.Routes = []wire.Route{
+		route(1), route(3),
+		{Node: "same-range", Address: "10.0.0.9", PodCIDR: route(3).PodCIDR},
+		{Node: "same-address", Address: route(3).Address, PodCIDR: "100.96.4.0/24"},
+		{Node: "our-range", Address: "10.0.0.9", PodCIDR: route(1).PodCIDR},
+		{Node: "outside", Address: "10.0.0.9", PodCIDR: "0.0.0.0/0"},
+		{Node: "no-address", PodCIDR: "100.96.5.0/24"},
+	}
+	node.pass()
+	if changes := node.pass(); len(changes) > 0 || routes() != "100.96.3.0/24 100.96.4.0/24" {
+		t.Errorf("with odd nodes: a second pass changed %v, routes %s", changes, routes())
+	}
+	if fdb := node.sh("bridge fdb show dev keelson-vxlan"); strings.Count(fdb, "dst") != 1 || !strings.Contains(fdb, "10.0.0.3") {
+		t.Errorf("forwarding entries:\n%s", fdb)
+	}
+
+	node.in.Config.Builtin = false
+	node.pass()
+	_, err := os.Stat(node.host.Path(cniPath))
+	if left := node.sh("ip -o link; nft list ruleset"); strings.Contains(left, "keelson-") || strings.Contains(left, "masquerade") || err == nil {
+		t.Errorf("with another CNI, the config (%v) or this is left:\n%s", err, left)
+	} else if !strings.Contains(left, "ip daddr 192.0.2.1 drop") {
+		t.Errorf("with another CNI, nothing is blocked:\n%s", left)
+	}
+}
+
+func largeCluster(t testing.TB, nodes int) *node {
+	node := newNode(t, newCloud(t), 1)
+	for i := 3; i <= nodes; i++ {
+		node.in.Routes = append(node.in.Routes, route(i))
+	}
+	return node
+}
+
+func TestDriftInALargeCluster(t *testing.T) {
+	node := largeCluster(t, 2*fewPeers)
+	await(t, node.watch(), tunnelID)
+	node.pass()
+	node.pass()
+	node.sh("ip route del 100.96.77.0/24")
+	testenv.Eventually(t, func() error {
+		if len(node.pass()) == 0 {
+			return errors.New("the route was not put back")
+		}
+		return nil
+	})
+}
+
+func BenchmarkRoutes5000Nodes(b *testing.B) {
+	node := largeCluster(b, 5000)
+	_, peers := sortRoutes(node.in)
+	node.pass()
+	plan := func(b *testing.B, peers []peer) {
+		change, err := node.kernel.planRoutes(peers)
+		if must(b, err); change != nil {
+			must(b, change.Apply(b.Context()))
+		}
+	}
+	b.Run("write all", func(b *testing.B) {
+		for b.Loop() {
+			b.StopTimer()
+			plan(b, nil)
+			b.StartTimer()
+			plan(b, peers)
+		}
+	})
+	b.Run("read all", func(b *testing.B) {
+		for b.Loop() {
+			plan(b, peers)
+		}
+	})
+	await(b, node.watch(), tunnelID)
+	plan(b, peers)
+	b.Run("idle", func(b *testing.B) {
+		for b.Loop() {
+			plan(b, peers)
+		}
+	})
+}
