@@ -1,0 +1,33 @@
+// Nodeup is the agent on every machine of a Keelson cluster.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/keelson/keelson/internal/cloud"
+	local "github.com/keelson/keelson/internal/cloud/local/metadata"
+	"github.com/keelson/keelson/internal/host"
+	"github.com/keelson/keelson/internal/nodeconfig"
+	"github.com/keelson/keelson/nodeup/internal/cli"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	app := cli.App{Host: &host.Host{Systemd: &host.Bus{}}, Metadata: metadata, In: os.Stdin, Out: os.Stdout, Err: os.Stderr}
+	code := app.Run(ctx, os.Args[1:])
+	stop()
+	os.Exit(code)
+}
+
+func metadata(_ context.Context, boot nodeconfig.Boot) (cloud.Metadata, error) {
+	switch boot.Cloud {
+	case "local":
+		return local.New(), nil
+	default:
+		return nil, fmt.Errorf("%s names the cloud %q, which this nodeup does not know", nodeconfig.BootPath, boot.Cloud)
+	}
+}

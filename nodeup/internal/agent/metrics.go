@@ -1,0 +1,75 @@
+package agent
+
+import (
+	"net/http"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/keelson/keelson/internal/engine"
+	"github.com/keelson/keelson/internal/report"
+)
+
+type metrics struct {
+	registry *prometheus.Registry
+	looks    *prometheus.HistogramVec
+	repairs  *prometheus.CounterVec
+	failures prometheus.Counter
+}
+
+func newMetrics(a *Agent) *metrics {
+	m := &metrics{
+		registry: prometheus.NewRegistry(),
+		looks: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "nodeup_look_seconds", Help: "Time to compare one resource and apply what differs.",
+			Buckets: []float64{0.001, 0.01, 0.1, 1, 10, 100},
+		}, []string{"state"}),
+		repairs:  prometheus.NewCounterVec(prometheus.CounterOpts{Name: "nodeup_repairs_total", Help: "Drift that was put back."}, []string{"kind"}),
+		failures: prometheus.NewCounter(prometheus.CounterOpts{Name: "nodeup_failed_revisions_total", Help: "Revisions that made the machine unhealthy."}),
+	}
+	m.registry.MustRegister(m.looks, m.repairs, m.failures, reportCollector(a.Report),
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return m
+}
+
+// Metrics serves Prometheus metrics.
+func (a *Agent) Metrics() http.Handler {
+	return promhttp.HandlerFor(a.metrics.registry, promhttp.HandlerOpts{DisableCompression: true})
+}
+
+func (m *metrics) observe(result engine.Result) {
+	m.looks.WithLabelValues(string(result.State)).Observe(result.Took.Seconds())
+}
+
+func (m *metrics) repaired(id engine.ID) {
+	kind, _, _ := strings.Cut(string(id), "/")
+	m.repairs.WithLabelValues(kind).Inc()
+}
+
+// reportCollector shows the report as gauges.
+type reportCollector func() report.Machine
+
+func (reportCollector) Describe(chan<- *prometheus.Desc) {}
+
+func (c reportCollector) Collect(out chan<- prometheus.Metric) {
+	gauge := func(name, help, label, labelValue string, value int64) {
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, []string{label}, nil), prometheus.GaugeValue, float64(value), labelValue)
+	}
+	m := c()
+	gauge("nodeup_phase", "The machine's phase.", "phase", string(m.Phase), 1)
+	for which, number := range map[string]int{"target": m.Target, "applied": m.Applied, "last_good": m.LastGood} {
+		gauge("nodeup_revision", "The machine's revisions.", "which", which, int64(number))
+	}
+	causes := map[report.Cause]int64{}
+	for _, problem := range m.Problems {
+		causes[problem.Cause]++
+	}
+	for cause, count := range causes {
+		gauge("nodeup_problems", "Faults that are present now.", "cause", string(cause), count)
+	}
+	for _, cert := range m.Certificates {
+		gauge("nodeup_certificate_expiry_timestamp_seconds", "When a certificate in use expires.", "name", cert.Name, cert.NotAfter.Unix())
+	}
+}
