@@ -68,7 +68,7 @@ func (a *Agent) look(ctx context.Context) evidence {
 	input, configErr := current.input, current.err
 	results, settled := a.loop.Load().Results()
 	a.mu.Unlock()
-	if settled && input != nil && current.settled.IsZero() {
+	if (settled && input != nil || configErr != nil) && current.settled.IsZero() {
 		current.settled = a.Host.Now()
 	}
 	e := evidence{revision.Evidence{Settled: current.settled}, current}
@@ -98,7 +98,7 @@ func (a *Agent) look(ctx context.Context) evidence {
 		found = append(found, finding{name: "certificates", err: err, kind: revision.Foreign})
 	}
 	for i, f := range found {
-		if !f.waiting { // A service's own words may quote a secret.
+		if f.kind != revision.Waiting { // A service's own words may quote a secret.
 			found[i].err = redacted{f.err, current.redactor().Text(f.err.Error())}
 		}
 	}
@@ -112,7 +112,7 @@ func (a *Agent) look(ctx context.Context) evidence {
 			b.healthy = current.credentials
 		}
 	})
-	if !e.Settled.IsZero() {
+	if !e.Settled.IsZero() && input != nil {
 		a.noteLoaded(current, results, checked)
 	}
 	return e
@@ -127,9 +127,11 @@ func (a *Agent) runChecks(ctx context.Context, input render.Input, current *roun
 			a.step(check.Name+" healthy", current.began)
 			continue
 		}
-		f := finding{name: check.Name, err: check.Err, waiting: errors.Is(check.Err, render.ErrWaiting)}
+		f := finding{name: check.Name, err: check.Err, kind: revision.Unhealthy}
 		if check.Crashing {
 			f.kind = revision.Crashing
+		} else if errors.Is(check.Err, render.ErrWaiting) {
+			f.kind = revision.Waiting
 		}
 		found = append(found, f)
 	}
@@ -155,10 +157,11 @@ func (a *Agent) resourceFindings(results engine.Results) []finding {
 		f := finding{name: string(r.ID), err: report.Because(causeOf(r.ID), r.Err)}
 		switch {
 		case r.State == engine.Failed && errors.Is(r.Err, render.ErrWaiting):
-			f.waiting = true
+			f.kind = revision.Waiting
 		case r.State == engine.Failed && !engine.IsTransient(r.Err):
 			f.kind = revision.Broken
 		case r.State == engine.Failed:
+			f.kind = revision.Unhealthy
 		case r.Contested:
 			f.err, f.kind = report.Because(report.DriftConflict, errors.New("something else keeps changing it, so repairs have slowed")), revision.Foreign
 		case r.State == engine.Pending && !r.Started.IsZero() && time.Since(r.Started) > slowAfter:
@@ -173,10 +176,8 @@ func (a *Agent) resourceFindings(results engine.Results) []finding {
 
 // noteLoaded records that every consumer runs with the round's credentials, if that is so.
 func (a *Agent) noteLoaded(current *round, results engine.Results, checked []finding) {
-	consumers := []report.Cause{report.KubeletFailed, report.APIServerFailed, report.ComponentFailed}
-	failing := slices.ContainsFunc(checked, func(f finding) bool {
-		return f.waiting && f.name != "cni" || slices.Contains(consumers, report.CauseOf(f.err, ""))
-	})
+	consumers := []layout.Consumer{layout.Kubelet, layout.APIServer, layout.ControllerManager, layout.Scheduler}
+	failing := slices.ContainsFunc(checked, func(f finding) bool { return slices.Contains(consumers, layout.Consumer(f.name)) })
 	behind := slices.ContainsFunc(results, func(r engine.Result) bool {
 		return r.State == engine.Blocked || r.State == engine.Pending || r.State == engine.Failed && r.ID == "unit/kubelet.service"
 	})

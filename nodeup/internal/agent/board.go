@@ -44,10 +44,9 @@ var (
 
 // finding is a fault as a check, a resource or a task gives it.
 type finding struct {
-	name    string
-	err     error
-	kind    revision.Kind
-	waiting bool
+	name string
+	err  error
+	kind revision.Kind
 }
 
 // redacted is an error with other words.
@@ -58,11 +57,6 @@ type redacted struct {
 
 func (r redacted) Error() string { return r.text }
 func (r redacted) Unwrap() error { return r.cause }
-
-type fault struct {
-	revision.Fault
-	waiting bool
-}
 
 // shown is what the tasks tell each other and the report, and is not saved.
 type shown struct {
@@ -82,8 +76,8 @@ type shown struct {
 type board struct {
 	mu       sync.Mutex
 	shown    shown
-	troubles map[string]fault
-	findings map[string]fault
+	troubles map[string]revision.Fault
+	findings map[string]revision.Fault
 }
 
 func (b *board) view() shown {
@@ -114,7 +108,7 @@ func (b *board) mark(name string, start, end time.Time) {
 }
 
 // faultOf keeps the time since which a fault of this name has lasted.
-func faultOf(f finding, earlier map[string]fault, now time.Time) fault {
+func faultOf(f finding, earlier map[string]revision.Fault, now time.Time) revision.Fault {
 	problem := report.Problem{Cause: report.CauseOf(f.err, report.AgentFailed), Resource: f.name, Message: f.err.Error(), Since: now}
 	if errors.Is(f.err, syscall.ENOSPC) {
 		problem.Cause = report.DiskFull
@@ -122,7 +116,7 @@ func faultOf(f finding, earlier map[string]fault, now time.Time) fault {
 	if old, ok := earlier[f.name]; ok {
 		problem.Since = old.Since
 	}
-	return fault{revision.Fault{Problem: problem, Kind: f.kind}, f.waiting}
+	return revision.Fault{Problem: problem, Kind: f.kind}
 }
 
 // causeOf is the cause of a resource's error that has none of its own.
@@ -137,33 +131,29 @@ func causeOf(id engine.ID) report.Cause {
 func (b *board) setFindings(found []finding, now time.Time) []revision.Fault {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	findings := map[string]fault{}
+	findings := map[string]revision.Fault{}
 	for _, f := range found {
 		findings[f.name] = faultOf(f, b.findings, now)
 	}
 	b.findings = findings
-	var faults []revision.Fault
-	for _, f := range b.all() {
-		faults = append(faults, f.Fault)
-	}
-	return faults
+	return b.all()
 }
 
 // all puts the likeliest root causes first: a crash, then an error, then what only waits.
-func (b *board) all() []fault {
-	rank := func(f fault) int {
+func (b *board) all() []revision.Fault {
+	rank := func(f revision.Fault) int {
 		switch {
 		case f.Kind == revision.Crashing:
 			return 0
 		case f.Kind == revision.CutOff:
 			return 1
-		case !f.waiting:
+		case f.Kind != revision.Waiting:
 			return 2
 		}
 		return 3
 	}
 	faults := slices.AppendSeq(slices.Collect(maps.Values(b.findings)), maps.Values(b.troubles))
-	slices.SortFunc(faults, func(x, y fault) int {
+	slices.SortFunc(faults, func(x, y revision.Fault) int {
 		return cmp.Or(rank(x)-rank(y), x.Since.Compare(y.Since), strings.Compare(x.Resource, y.Resource))
 	})
 	return faults
@@ -174,7 +164,7 @@ func (b *board) problems(now time.Time) []report.Problem {
 	defer b.mu.Unlock()
 	var problems []report.Problem
 	for _, f := range b.all() {
-		if len(problems) < maxProblems && (!f.waiting || now.Sub(f.Since) >= waitingGrace) {
+		if len(problems) < maxProblems && (f.Kind != revision.Waiting || now.Sub(f.Since) >= waitingGrace) {
 			problems = append(problems, f.Problem)
 		}
 	}
@@ -204,7 +194,7 @@ func (a *Agent) setTrouble(t trouble, err error) {
 	}
 	f := faultOf(finding{name: t.name, err: report.Because(t.cause, err), kind: t.kind}, b.troubles, a.Host.Now())
 	if b.troubles == nil {
-		b.troubles = map[string]fault{}
+		b.troubles = map[string]revision.Fault{}
 	}
 	b.troubles[t.name] = f
 	if old.Cause != f.Cause {

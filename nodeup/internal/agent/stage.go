@@ -14,6 +14,7 @@ import (
 	"github.com/keelson/keelson/internal/nodeconfig"
 	"github.com/keelson/keelson/internal/wire"
 	"github.com/keelson/keelson/nodeup/internal/record"
+	"github.com/keelson/keelson/nodeup/internal/revision"
 )
 
 // order is what stage has to do: put a revision in force, or else fetch one ahead.
@@ -90,11 +91,9 @@ func (a *Agent) begin(ctx context.Context, o order, config *nodeconfig.Config, r
 		return err
 	}
 	a.step("credentials", began)
-	var before []string
+	var before []revision.Fault
 	if running {
-		for _, fault := range a.look(ctx).Faults {
-			before = append(before, fault.Resource)
-		}
+		before = a.look(ctx).Faults
 	}
 	changed, err := a.record.Commit(func(r *record.Record) {
 		if ctx.Err() == nil && a.order(*r) == o {
@@ -102,7 +101,7 @@ func (a *Agent) begin(ctx context.Context, o order, config *nodeconfig.Config, r
 		}
 	})
 	if changed {
-		a.Log.Info("applying a revision", "revision", o.next, "attempt", o.target.Attempt, "excused", before)
+		a.Log.Info("applying a revision", "revision", o.next, "attempt", o.target.Attempt, "faultsBefore", len(before))
 		a.changes.send()
 	}
 	return err

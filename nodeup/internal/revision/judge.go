@@ -28,16 +28,17 @@ const (
 )
 
 // Kind says what a fault tells about its origin.
-type Kind int
+type Kind string
 
 // The kinds of fault.
 const (
-	Unhealthy Kind = iota // a check fails, or an error may pass by itself
-	Crashing              // a service keeps exiting
-	Broken                // a resource cannot be applied
-	Slow                  // a resource is still being applied
-	CutOff                // protokube does not answer
-	Foreign               // no revision can have caused it
+	Waiting   Kind = "waiting"   // a service is not up yet, and has shown no fault of its own
+	Unhealthy Kind = "unhealthy" // a check fails, or an error may pass by itself
+	Crashing  Kind = "crashing"  // a service keeps exiting
+	Broken    Kind = "broken"    // a resource cannot be applied
+	Slow      Kind = "slow"      // a resource is still being applied
+	CutOff    Kind = "cutOff"    // protokube does not answer
+	Foreign   Kind = "foreign"   // no revision can have caused it
 )
 
 // Fault is a failing check or resource. Its Resource names it.
@@ -81,11 +82,17 @@ func (s State) Judge(e Evidence) State {
 		return s
 	}
 	for _, fault := range e.Faults {
-		if !slices.Contains(s.Trial.Excused, fault.Resource) && s.outlasted(fault, e) {
+		if !s.excuses(fault) && s.outlasted(fault, e) {
 			return s.blame(fault)
 		}
 	}
 	return s
+}
+
+// excuses does not let a service that was merely starting stand for one that now crashes.
+func (s State) excuses(fault Fault) bool {
+	before, present := s.Trial.Excused[fault.Resource]
+	return present && (before != Waiting || fault.Kind != Crashing)
 }
 
 func (s State) blamed() bool {
@@ -95,13 +102,15 @@ func (s State) blamed() bool {
 func (s State) outlasted(fault Fault, e Evidence) bool {
 	lasted := e.Now.Sub(fault.Since)
 	switch {
-	case fault.Kind == Crashing:
-		return true
 	case fault.Kind == Broken:
 		return lasted >= errorPatience
 	case fault.Kind == Slow:
 		return lasted >= applyPatience
-	case fault.Kind == Foreign, e.Settled.IsZero():
+	case fault.Kind == Foreign, e.Settled.IsZero(): // A service may not have been restarted yet.
+		return false
+	case fault.Kind == Crashing:
+		return true
+	case fault.Cause == report.EtcdNoQuorum && !s.mayCutOff():
 		return false
 	}
 	lasted = min(lasted, e.Now.Sub(e.Settled))
@@ -111,7 +120,7 @@ func (s State) outlasted(fault Fault, e Evidence) bool {
 	return lasted >= checkPatience
 }
 
-// mayCutOff reports whether the change touches anything that lies between nodeup and protokube.
+// mayCutOff reports whether the change touches anything that lies between this machine and the control plane.
 func (s State) mayCutOff() bool {
 	from, to := s.LastGood.Config, s.Applied.Config
 	return !reflect.DeepEqual(from.Host, to.Host) || !reflect.DeepEqual(from.Network, to.Network) ||
@@ -137,7 +146,7 @@ func (s State) blame(fault Fault) State {
 	case started && s.Applied.Config.Control != nil && from != to:
 		s.Failure.Kept = fmt.Sprintf("an API server of version %s has started, and %s may not read what it wrote", to, from)
 	default:
-		s.Retreat = Retreat{Fault: fault.Resource, Doubted: fault.Kind == CutOff || fault.Kind == Unhealthy, Excused: s.Trial.Excused}
+		s.Retreat = Retreat{Fault: fault.Resource, Doubted: slices.Contains([]Kind{Waiting, Unhealthy, CutOff}, fault.Kind), Excused: s.Trial.Excused}
 		s.Applied, s.Trial = s.LastGood, Trial{}
 	}
 	return s

@@ -4,7 +4,6 @@ package revision
 
 import (
 	"reflect"
-	"slices"
 
 	"github.com/keelson/keelson/internal/nodeconfig"
 	"github.com/keelson/keelson/internal/report"
@@ -35,8 +34,8 @@ type Trial struct {
 	Open    bool   `json:"open"`
 	Attempt string `json:"attempt,omitempty"`
 	Final   bool   `json:"final,omitempty"`
-	// Excused names the faults that the change did not cause.
-	Excused []string `json:"excused,omitempty"`
+	// Excused holds, by name, the faults that were there before the change.
+	Excused map[string]Kind `json:"excused,omitempty"`
 	// APIStarted is set once the revision's API server has run.
 	APIStarted bool `json:"apiStarted,omitempty"`
 	// Crashes counts the bad endings of a new nodeup.
@@ -50,7 +49,7 @@ type Retreat struct {
 	// Doubted is set if the fault may be an outage elsewhere. It is blamed only if going back clears it.
 	Doubted bool `json:"doubted,omitempty"`
 	// Excused is that of the trial that ended.
-	Excused []string `json:"excused,omitempty"`
+	Excused map[string]Kind `json:"excused,omitempty"`
 }
 
 func (s State) refuses() bool {
@@ -73,8 +72,12 @@ func (s State) Next() int {
 	return s.Target.Revision
 }
 
-// Begin makes the target's config the one in force. faults names those that are present before it.
-func (s State) Begin(config *nodeconfig.Config, faults []string) State {
+// Begin makes the target's config the one in force. present are the faults from before it.
+func (s State) Begin(config *nodeconfig.Config, present []Fault) State {
+	faults := map[string]Kind{}
+	for _, fault := range present {
+		faults[fault.Resource] = fault.Kind
+	}
 	next := Revision{s.Target.Revision, config}
 	same := reflect.DeepEqual(config, s.Applied.Config)
 	switch {
@@ -88,6 +91,6 @@ func (s State) Begin(config *nodeconfig.Config, faults []string) State {
 	}
 	started := s.Trial.APIStarted && minor(config) == minor(s.Applied.Config)
 	s.Applied, s.Retreat = next, Retreat{}
-	s.Trial = Trial{Open: true, Attempt: s.Target.Attempt, Final: s.Target.Final, Excused: slices.Clone(faults), APIStarted: started}
+	s.Trial = Trial{Open: true, Attempt: s.Target.Attempt, Final: s.Target.Final, Excused: faults, APIStarted: started}
 	return s
 }
