@@ -56,6 +56,16 @@ type Config struct {
 	Etcd       []EtcdMember `json:"etcd,omitempty"` // read by protokube
 }
 
+// EtcdVersion returns the version of etcd that the group runs, if it runs etcd.
+func (c *Config) EtcdVersion() string {
+	for _, a := range c.Assets {
+		if a.Name == asset.Etcd {
+			return a.Version
+		}
+	}
+	return ""
+}
+
 // SecretRef names one stored value of a secret, which the machine fetches from protokube.
 type SecretRef struct {
 	Name string `json:"name"`

@@ -15,8 +15,9 @@ type Revision struct {
 	Number  int       `json:"number"`
 	Created time.Time `json:"created"`
 	Author  string    `json:"author"`
-	// Changes names the fields that differ from the revision before.
-	Changes []string `json:"changes,omitempty"`
+	// Previous is the revision that was published before it, and Changes names the fields that differ from that one.
+	Previous int      `json:"previous,omitempty"`
+	Changes  []string `json:"changes,omitempty"`
 	// Documents is the spec that it came from, as the user wrote it.
 	Documents string `json:"documents"`
 
@@ -38,6 +39,17 @@ type Group struct {
 	Machine map[string]string `json:"machine"`
 	// Config is nil for a bastion.
 	Config *nodeconfig.Config `json:"config,omitempty"`
+}
+
+// Versions are those of a group's programs that may move only in order, and after a backup.
+type Versions struct{ Kubernetes, Etcd string }
+
+// Versions returns what the group runs. A bastion runs neither.
+func (g Group) Versions() Versions {
+	if g.Config == nil {
+		return Versions{}
+	}
+	return Versions{g.Config.KubernetesVersion, g.Config.EtcdVersion()}
 }
 
 // EtcdCluster is the membership and the backups that are wanted. protokube follows the published revision in these.

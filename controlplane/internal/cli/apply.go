@@ -16,12 +16,12 @@ func newApply(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "apply -f FILE",
 		Short: "Make a cluster match spec files",
-		Long:  "Plan from spec files without storing them. With --yes, store them and make the cluster match them.",
+		Long:  "Plan from spec files without storing them. With --yes, store them, update the cluster and roll its machines.",
 		Example: `  keelson apply -f specs/ --detailed-exitcode
   keelson apply -f specs/ --prune --yes`,
 		Args: cobra.NoArgs,
 	}
-	var opts updateOptions
+	opts := updateOptions{roll: newRollOptions(cmd)}
 	opts.addFlags(cmd)
 	files := filesFlag(cmd)
 	prune := cmd.Flags().Bool("prune", false, "remove the groups and other objects that the files no longer have")

@@ -9,6 +9,8 @@ import (
 	"unicode"
 
 	"github.com/keelson/keelson/controlplane/internal/document"
+	"github.com/keelson/keelson/controlplane/internal/roll"
+	"github.com/keelson/keelson/internal/change"
 	"github.com/keelson/keelson/internal/engine"
 )
 
@@ -33,10 +35,44 @@ func printPlan(w io.Writer, result updateResult, applied bool) {
 			printFields(w, "      ", r.Diff)
 		}
 	}
-	if len(result.Retiring) > 0 {
-		fmt.Fprintf(w, "A rolling update will drain and remove: %s.\n", strings.Join(result.Retiring, ", "))
+	if result.Roll != nil {
+		printRoll(w, result.Roll)
 	}
 	printUnsupported(w, result.Unsupported)
+}
+
+var actionWords = map[change.Action]string{
+	change.Live:    "change live, with no restart",
+	change.Restart: "restart services in place",
+	change.Upgrade: "drain and upgrade in place",
+	change.Replace: "replace",
+	roll.Remove:    "drain and remove",
+	roll.Retire:    "drain and remove, with the group",
+}
+
+func printRoll(w io.Writer, plan *roll.Plan) {
+	if plan.Unfinished != "" {
+		fmt.Fprintf(w, "Unfinished: %s.\n", plan.Unfinished)
+	}
+	if len(plan.Changes) == 0 {
+		fmt.Fprintln(w, "No running machine needs a change.")
+	} else {
+		fmt.Fprintf(w, "Machines, to reach revision %d:\n", plan.Revision)
+	}
+	for _, c := range plan.Changes {
+		machines := fmt.Sprintf("%d machines", len(c.Machines))
+		if len(c.Machines) == 1 {
+			machines = c.Machines[0]
+		}
+		fmt.Fprintf(w, "  %s, %s: %s\n", c.Group, machines, actionWords[c.Action])
+		if c.Reason != "" {
+			fmt.Fprintf(w, "      %s\n", c.Reason)
+		}
+		printFields(w, "      ", c.Fields)
+	}
+	for _, warning := range plan.Warnings {
+		fmt.Fprintf(w, "Warning: %s.\n", warning)
+	}
 }
 
 func printFields(w io.Writer, indent string, fields []engine.Field) {

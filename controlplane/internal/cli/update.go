@@ -12,6 +12,8 @@ import (
 	"github.com/keelson/keelson/controlplane/internal/access"
 	"github.com/keelson/keelson/controlplane/internal/cluster"
 	"github.com/keelson/keelson/controlplane/internal/document"
+	"github.com/keelson/keelson/controlplane/internal/live"
+	"github.com/keelson/keelson/controlplane/internal/roll"
 	"github.com/keelson/keelson/controlplane/internal/update"
 	"github.com/keelson/keelson/internal/state"
 )
@@ -28,6 +30,8 @@ type updateOptions struct {
 	admin time.Duration
 	// source, if set, is the record's documents as files hold them, so that problems name those files.
 	source []*document.Document
+	// roll, if set, makes a rolling update follow.
+	roll *rollOptions
 }
 
 // addFlags adds the flags of every command that plans and updates.
@@ -81,6 +85,8 @@ func newUpdateCluster(a *app) *cobra.Command {
 type updateResult struct {
 	*update.Plan
 	Unsupported []document.Problem `json:"unsupported"`
+	// Roll is what the running machines need once the update is made.
+	Roll *roll.Plan `json:"roll,omitempty"`
 }
 
 // updateCluster plans from the record as it is in c. With --yes, that must be the stored one.
@@ -105,41 +111,66 @@ func (a *app) updateCluster(ctx context.Context, c *access.Cluster, opts updateO
 			return err
 		}
 	}
-	work := func(ctx context.Context) error {
+	return a.publish(ctx, c, result, opts, func(ctx context.Context) (*update.Update, error) {
 		u, err := update.Prepare(ctx, c, set)
+		if err == nil && u.Next != u.Previous {
+			fmt.Fprintf(a.Stderr, "Kubernetes %s, from %s.\n", u.Bundle.KubernetesVersion, u.Bundle.Source.Describe())
+		}
+		return u, err
+	})
+}
+
+// publish plans an update, or with --yes makes it and the roll that may follow it, under one hold of the lock.
+func (a *app) publish(ctx context.Context, c *access.Cluster, result updateResult, opts updateOptions, prepare func(context.Context) (*update.Update, error)) error {
+	work := func(ctx context.Context) error {
+		u, err := prepare(ctx)
 		if err != nil {
 			return err
-		}
-		if u.Next != u.Previous {
-			fmt.Fprintf(a.Stderr, "Kubernetes %s, from %s.\n", u.Bundle.KubernetesVersion, u.Bundle.Source.Describe())
 		}
 		if opts.yes {
 			result.Plan, err = u.Apply(ctx)
 		} else {
 			result.Plan, err = u.Plan(ctx)
 		}
-		return err
-	}
-	var err error
-	if opts.yes {
-		err = c.Locked(ctx, "update cluster", work)
-	} else {
-		err = work(ctx)
-	}
-	if err != nil {
-		return err
-	}
-	if err := show(a.Stdout, opts.output, result, func(w io.Writer) { printPlan(w, result, opts.yes) }); err != nil {
-		return err
-	}
-	switch {
-	case opts.yes && opts.admin > 0:
-		return a.exportKubeconfig(ctx, c, exportOptions{admin: opts.admin})
-	case opts.yes || result.Empty():
+		if err != nil {
+			return err
+		}
+		rolls := opts.roll != nil && u.Previous != nil
+		if rolls {
+			result.Roll, err = roll.Preview(ctx, c, u, opts.roll.options())
+		} else if u.Previous != nil && result.Publish {
+			result.Roll, err = roll.Preview(ctx, c, u, roll.Options{CloudOnly: true})
+		}
+		if err != nil {
+			return err
+		}
+		if err := show(a.Stdout, opts.output, result, func(w io.Writer) { printPlan(w, result, opts.yes) }); err != nil {
+			return err
+		}
+		switch {
+		case opts.yes && rolls:
+			return roll.Run(ctx, c, opts.roll.options(), live.New(a.Stderr), func(*roll.Plan) {})
+		case opts.yes && result.Roll != nil && !result.Roll.Empty():
+			fmt.Fprintf(a.Stderr, "No running machine was changed. To move them, run: keelson rolling-update cluster %s --yes\n", c.Record.Name)
+		}
 		return nil
 	}
+	if opts.yes {
+		if err := c.Locked(ctx, "update cluster", work); err != nil || opts.admin == 0 {
+			return err
+		}
+		return a.exportKubeconfig(ctx, c, exportOptions{admin: opts.admin})
+	}
+	if err := work(ctx); err != nil || result.Empty() && (result.Roll == nil || result.Roll.Empty()) {
+		return err
+	}
+	return a.onlyPlanned(opts.detailedExitCode)
+}
+
+// onlyPlanned ends a command that has shown changes without making them.
+func (a *app) onlyPlanned(detailedExitCode bool) error {
 	fmt.Fprintln(a.Stderr, "Nothing was changed. Add --yes to make these changes.")
-	if opts.detailedExitCode {
+	if detailedExitCode {
 		return exitChanges
 	}
 	return nil

@@ -7,9 +7,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/blang/semver/v4"
-
 	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/internal/change"
 	"github.com/keelson/keelson/internal/nodeconfig"
 	"github.com/keelson/keelson/internal/state"
 )
@@ -39,7 +38,7 @@ func assign(ctx context.Context, c *access.Cluster, current *state.Assignments, 
 			}
 		case launch.Role != group.Role:
 			return nil, fmt.Errorf("group %s has the role %s, which cannot change; add a group with another name", name, launch.Role)
-		case versionOf(launch) != versionOf(group):
+		case launch.Versions() != group.Versions():
 			continue // the roll keeps the order in which versions may move
 		case !sameMachines(launch, group) && sameMachines(previous.Groups[name], group):
 			continue // a roll found this very change bad, and went back
@@ -56,25 +55,12 @@ func checkNewGroup(group state.Group, launching map[string]state.Group) error {
 		if group.Config == nil || server.Role != nodeconfig.ControlPlane && server.Role != nodeconfig.APIServer {
 			continue
 		}
-		if minor(versionOf(group)) > minor(versionOf(server)) {
+		if ours, theirs := group.Versions().Kubernetes, server.Versions().Kubernetes; change.Minor(ours) > change.Minor(theirs) {
 			return fmt.Errorf("the new group %s would run Kubernetes %s while %s runs %s; roll the upgrade first, then add the group",
-				group.Name, versionOf(group), name, versionOf(server))
+				group.Name, ours, name, theirs)
 		}
 	}
 	return nil
-}
-
-func versionOf(group state.Group) string {
-	if group.Config == nil {
-		return ""
-	}
-	return group.Config.KubernetesVersion
-}
-
-// minor is zero for a version that cannot be read; the compiler lets none through.
-func minor(version string) int {
-	v, _ := semver.ParseTolerant(version)
-	return int(v.Minor)
 }
 
 func sameMachines(a, b state.Group) bool {

@@ -20,8 +20,9 @@ import (
 func (u *Update) settle(ctx context.Context, next *state.Revision) error {
 	if u.Previous != nil {
 		next.Number, next.Created, next.Author, next.Changes = u.Previous.Number, u.Previous.Created, u.Previous.Author, u.Previous.Changes
+		next.Previous = u.Previous.Number
 		content := *next
-		content.Documents = u.Previous.Documents
+		content.Documents, content.Previous = u.Previous.Documents, u.Previous.Previous
 		if sameJSON(&content, u.Previous) {
 			u.Next = u.Previous
 			return nil

@@ -6,8 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/keelson/keelson/controlplane/internal/access"
 	"github.com/keelson/keelson/images"
@@ -44,8 +42,6 @@ type Plan struct {
 	// Fields are the differences from the revision before.
 	Fields    []engine.Field `json:"fields"`
 	Resources []Resource     `json:"resources"`
-	// Retiring lists the groups that the spec no longer has, which a roll will drain and remove.
-	Retiring []string `json:"retiring,omitempty"`
 }
 
 // Resource is a change to one of the cloud's resources, or to an object that machines need from the store.
@@ -107,11 +103,6 @@ func (u *Update) run(ctx context.Context, planOnly bool) (*Plan, error) {
 	var err error
 	if plan.Fields, err = differences(u.Previous, u.Next); err != nil {
 		return nil, err
-	}
-	for _, name := range slices.Sorted(maps.Keys(u.Assignments.Launch)) {
-		if _, ok := u.Next.Groups[name]; !ok {
-			plan.Retiring = append(plan.Retiring, name)
-		}
 	}
 	results, err := run(ctx, u.stored(), planOnly, u.cluster.Env.Progress)
 	if err == nil {

@@ -1,0 +1,191 @@
+package roll
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/controlplane/internal/update"
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/state"
+	"github.com/keelson/keelson/internal/store"
+	"github.com/keelson/keelson/internal/wire"
+)
+
+// parallelCalls bounds the calls in flight to the cloud or the Kubernetes API.
+const parallelCalls = 16
+
+var errCloudOnly = errors.New("--cloudonly")
+
+// cluster is the real world.
+type cluster struct {
+	*access.Cluster
+	infra cloud.Infra
+	// kube is nil under --cloudonly.
+	kube *kube
+
+	version store.Version // of the stored roll
+	last    *View
+	// unsynced is set while the cloud may not match the stored launch revisions.
+	unsynced          bool
+	resized, backedUp bool
+}
+
+func connect(ctx context.Context, c *access.Cluster, opts Options) (*cluster, error) {
+	infra, err := c.Infra(ctx)
+	if err != nil {
+		return nil, err
+	}
+	w := &cluster{Cluster: c, infra: infra}
+	if opts.CloudOnly {
+		return w, nil
+	}
+	config, err := c.RESTConfig(ctx)
+	if err != nil {
+		return nil, err
+	}
+	config.Timeout, config.ContentType = apiTimeout, "application/vnd.kubernetes.protobuf"
+	client, err := kubernetes.NewForConfig(config)
+	w.kube = &kube{client: client}
+	return w, err
+}
+
+// NewView returns a view of these groups and reports, without the Kubernetes API's part.
+func NewView(assignments *state.Assignments, groups []cloud.GroupStatus, reports access.Reports) *View {
+	v := &View{
+		Now: time.Now(), Assignments: assignments, Groups: map[string]cloud.GroupStatus{}, Machines: map[string]cloud.Machine{},
+		Agents: reports.Agents(), Keepers: reports.Keepers, Silent: reports.Stale, NoAPI: errCloudOnly,
+	}
+	for _, g := range groups {
+		v.Groups[g.Name] = g
+		for _, m := range v.live(g.Name) {
+			v.Machines[m.ID] = m
+		}
+	}
+	return v
+}
+
+func (w *cluster) observe(ctx context.Context, nodes []string) (*View, error) {
+	if err := w.sync(ctx); err != nil {
+		return nil, err
+	}
+	var assignments *state.Assignments
+	var groups []cloud.GroupStatus
+	var reports access.Reports
+	var calls errgroup.Group
+	calls.Go(func() (err error) { assignments, _, err = w.State.Assignments().Get(ctx); return err })
+	calls.Go(func() (err error) { groups, err = w.infra.Groups(ctx); return err })
+	calls.Go(func() (err error) { reports, err = w.Reports(ctx); return err })
+	if err := calls.Wait(); err != nil {
+		return nil, err
+	}
+	w.last = NewView(assignments, groups, reports)
+	w.last.BackedUp = w.backedUp
+	// After the reports: what the API shows is then no older than an agent's word that it has restarted the kubelet.
+	if w.kube != nil {
+		w.last.Nodes, w.last.Pods, w.last.NoAPI = w.kube.observe(ctx, nodes)
+	}
+	return w.last, nil
+}
+
+func (w *cluster) sync(ctx context.Context) error {
+	if w.unsynced {
+		if err := update.Sync(ctx, w.Cluster); err != nil {
+			return err
+		}
+		w.unsynced = false
+	}
+	return nil
+}
+
+func (w *cluster) save(ctx context.Context, roll *Roll) error {
+	version, err := stored(w.State).Put(ctx, roll, store.If(w.version))
+	if err == nil {
+		w.version = version
+		return nil
+	}
+	// The write may have landed although it failed. The lock keeps other writers away.
+	if _, version, readErr := stored(w.State).GetOrZero(ctx); readErr == nil {
+		w.version = version
+	}
+	return fmt.Errorf("save the roll: %w", err)
+}
+
+func (w *cluster) do(ctx context.Context, e Effects) error {
+	if e.Backup {
+		if err := w.backUp(ctx); err != nil {
+			return err
+		}
+	}
+	if err := w.assign(ctx, e); err != nil {
+		return err
+	}
+	for group, count := range e.Counts {
+		w.resized = true
+		if err := w.infra.Surge(ctx, group, count); err != nil {
+			return fmt.Errorf("set the size of %s to %d: %w", group, count, err)
+		}
+	}
+	var calls errgroup.Group
+	calls.SetLimit(parallelCalls)
+	for _, r := range e.Remove {
+		w.resized = true
+		calls.Go(func() error {
+			if err := w.infra.Remove(ctx, r.Machine, r.Shrink); err != nil {
+				return fmt.Errorf("terminate %s: %w", r.Machine.ID, err)
+			}
+			return nil
+		})
+	}
+	if w.kube != nil {
+		calls.Go(func() error { return w.kube.do(ctx, e) })
+	}
+	return calls.Wait()
+}
+
+func (w *cluster) assign(ctx context.Context, e Effects) error {
+	if len(e.Launch)+len(e.Targets) == 0 {
+		return nil
+	}
+	w.unsynced = w.unsynced || len(e.Launch) > 0
+	_, err := w.State.Assignments().Update(ctx, func(a *state.Assignments) error {
+		maps.Copy(a.Launch, e.Launch)
+		maps.DeleteFunc(a.Launch, func(_ string, number int) bool { return number == 0 })
+		if a.Targets == nil {
+			a.Targets = map[string]wire.Target{}
+		}
+		maps.Copy(a.Targets, e.Targets)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	w.Poke(ctx)
+	return w.sync(ctx)
+}
+
+func (w *cluster) backUp(ctx context.Context) error {
+	published, err := w.Published(ctx)
+	if err != nil {
+		return err
+	}
+	admin, err := w.Admin(ctx)
+	if err != nil {
+		return err
+	}
+	defer admin.Close()
+	for _, etcd := range published.Etcd {
+		request := wire.EtcdRequest{Cluster: etcd.Name, Reason: fmt.Sprintf("before the upgrade to revision %d", published.Number)}
+		if _, err := wire.Call[state.Backup](ctx, admin, wire.Any, wire.EtcdBackupPath, request); err != nil {
+			return fmt.Errorf("back up etcd %s before the upgrade: %w", etcd.Name, err)
+		}
+	}
+	w.backedUp = true
+	return nil
+}

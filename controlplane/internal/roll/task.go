@@ -1,0 +1,182 @@
+package roll
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/keelson/keelson/internal/change"
+	"github.com/keelson/keelson/internal/wire"
+)
+
+// unreadyNode stands in Task.Excused for the Node itself.
+const unreadyNode = "node"
+
+func (r *roller) enter(t *Task, stage Stage) {
+	t.Stage, t.since, t.passes, t.wait = stage, r.view.Now, 0, ""
+}
+
+// advanceTask moves a task on for as long as its stages have nothing to wait for.
+func (r *roller) advanceTask(g *Group, t *Task) {
+	if t.since.IsZero() {
+		t.since = r.view.Now
+	}
+	if _, alive := r.view.Machines[t.Machine]; !alive && t.Stage != Removing && t.Stage != Joining {
+		// Something else took the machine, and its group replaces it unasked.
+		r.takeBack(g, t)
+		return
+	}
+	for t.active() {
+		failing := r.Aborting
+		wait := r.stageWait(g, t)
+		if r.Aborting != failing {
+			return
+		}
+		if t.wait = wait; wait != "" && !r.overdue(g, t) {
+			return
+		}
+		r.enter(t, nextStage(t))
+		if t.Stage == Done {
+			r.finished = append(r.finished, t)
+			r.resume = r.view.Now.Add(r.opts.Intervals[g.Role])
+		}
+	}
+}
+
+func nextStage(t *Task) Stage {
+	switch {
+	case (t.Stage == Fetching || t.Stage == Surging) && drains(t.Action):
+		return Draining
+	case t.Stage == Fetching, t.Stage == Draining && t.Action == change.Upgrade:
+		return Applying
+	case t.Stage == Draining && t.Action != Retire:
+		return Removing
+	case t.Stage == Removing && t.Action == change.Replace:
+		return Joining
+	}
+	return Done
+}
+
+// stageWait asks for the effects of a task's stage, and returns what it waits for; nothing if the stage is over.
+func (r *roller) stageWait(g *Group, t *Task) string {
+	switch t.Stage {
+	case Fetching:
+		return r.fetch(g, t)
+	case Surging:
+		if wait := r.successorWait(g, t, false); wait != "" {
+			return wait
+		}
+		return r.quorumWait(g, t)
+	case Draining:
+		return r.drain(g, t)
+	case Applying:
+		r.aim(t, wire.Target{Revision: r.Revision, Attempt: r.ID, Final: r.opts.ValidateCount == 0})
+		return r.steady(t, r.appliedWait(g, t))
+	case Removing:
+		return r.remove(g, t)
+	default:
+		return r.steady(t, r.successorWait(g, t, true))
+	}
+}
+
+// steady wants several healthy looks in a row.
+func (r *roller) steady(t *Task, wait string) string {
+	if t.passes++; wait != "" {
+		t.passes = 0
+	} else if t.passes < r.opts.ValidateCount {
+		return "it to stay healthy"
+	}
+	return wait
+}
+
+func (r *roller) fetch(g *Group, t *Task) string {
+	inPlace := t.Action == change.Restart || t.Action == change.Upgrade
+	if inPlace {
+		r.prefetch(t)
+		if machine, connected := r.view.agent(t.Machine); !connected || machine.Prefetched != r.Revision && machine.Applied != r.Revision {
+			return "its assets: " + r.condition(t.Machine)
+		}
+	}
+	if t.Action == change.Live {
+		return ""
+	}
+	if wait := r.quorumWait(g, t); wait != "" || !inPlace {
+		return wait
+	}
+	t.Excused = slices.Clone(r.view.Pods[t.Node].Unready)
+	if !r.view.Nodes[t.Node].Ready {
+		t.Excused = append(t.Excused, unreadyNode)
+	}
+	return ""
+}
+
+func (r *roller) drain(g *Group, t *Task) string {
+	node, registered := r.view.Nodes[t.Node]
+	pods, listed := r.view.Pods[t.Node]
+	switch {
+	case r.opts.CloudOnly || !runsNodeup(g):
+	case r.view.Nodes == nil:
+		return fmt.Sprintf("the Kubernetes API, to drain it (--cloudonly does without): %v", r.view.NoAPI)
+	case !registered:
+	case !node.Mark.Cordoned || !listed:
+		return "its cordon"
+	case len(pods.Leaving) > 0:
+		r.effects.Evict = append(r.effects.Evict, t.Node)
+		if pods.Refusal != "" {
+			return "its pods to leave: " + pods.Refusal
+		}
+		return "its pods to leave: " + some(pods.Leaving)
+	case t.Action != change.Upgrade && node.Ready:
+		if t.drained.IsZero() {
+			t.drained = r.view.Now
+		}
+		if r.view.Now.Sub(t.drained) < r.opts.PostDrainDelay {
+			return "load balancers to let go of it"
+		}
+	}
+	// A drain can take long enough for another member to fail.
+	return r.quorumWait(g, t)
+}
+
+func (r *roller) remove(g *Group, t *Task) string {
+	machine, alive := r.view.Machines[t.Machine]
+	if !alive {
+		return ""
+	}
+	if shrink := t.Surged || t.Action == Remove; g.Count == nil || !shrink {
+		r.effects.Remove = append(r.effects.Remove, Removal{machine, shrink})
+	}
+	return "the cloud to terminate it"
+}
+
+// overdue deals with a stage that has lasted too long. It reports whether the task goes on regardless.
+func (r *roller) overdue(g *Group, t *Task) bool {
+	limit, flag, ignore := r.opts.ValidationTimeout, "--validation-timeout", r.opts.IgnoreValidateErrors
+	if t.Stage == Draining {
+		limit, flag, ignore = r.opts.DrainTimeout, "--drain-timeout", r.opts.IgnoreDrainErrors
+	}
+	if r.view.Now.Sub(t.since) <= limit {
+		return false
+	}
+	why := fmt.Sprintf("%s of %s: waited %s (%s) for %s", t.Machine, g.Name, limit, flag, t.wait)
+	changed := t.Stage == Applying || t.Stage == Joining
+	switch {
+	case ignore && t.Stage != Removing && (changed || r.quorumWait(g, t) == ""):
+		return true
+	case changed, t.Stage == Surging && r.quorumWait(g, t) == "":
+		r.fail(why)
+	default:
+		r.stop = errors.New(why)
+	}
+	return false
+}
+
+// some names the first few of a list.
+func some(names []string) string {
+	const shown = 3
+	if len(names) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return strings.Join(names, ", ")
+}

@@ -1,0 +1,55 @@
+// Package drain empties a node through the eviction API, one round at a time, so that its caller
+// can wait, report and give up as it sees fit. It never deletes a pod.
+package drain
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	core "k8s.io/client-go/kubernetes/typed/core/v1"
+)
+
+// Pods lists the pods of a node that have not finished.
+func Pods(ctx context.Context, api core.CoreV1Interface, node string) ([]corev1.Pod, error) {
+	pods, err := api.Pods("").List(ctx, metav1.ListOptions{
+		FieldSelector: "spec.nodeName=" + node + ",status.phase!=Succeeded,status.phase!=Failed",
+	})
+	if err != nil {
+		return nil, fmt.Errorf("list the pods of node %s: %w", node, err)
+	}
+	return pods.Items, nil
+}
+
+// Stays reports whether a pod belongs to its node, as a DaemonSet's or a static pod does.
+func Stays(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOf(pod)
+	return pod.Annotations[corev1.MirrorPodAnnotationKey] != "" || owner != nil && owner.Kind == "DaemonSet"
+}
+
+// Evict asks each pod that should leave to do so. Its error names every pod that may not, and the budget that holds it.
+func Evict(ctx context.Context, api core.CoreV1Interface, pods []corev1.Pod) error {
+	var errs []error
+	for _, pod := range pods {
+		if pod.DeletionTimestamp != nil || Stays(&pod) {
+			continue
+		}
+		eviction := &policyv1.Eviction{
+			ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+			DeleteOptions: &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID}},
+		}
+		// Without retries: one pod's budget must not hold up the others.
+		err := api.RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).
+			SubResource("eviction").MaxRetries(0).Body(eviction).Do(ctx).Error()
+		if budget, ok := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); ok {
+			errs = append(errs, fmt.Errorf("pod %s/%s may not be evicted: %s", pod.Namespace, pod.Name, budget.Message))
+		} else if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+			errs = append(errs, fmt.Errorf("evict pod %s/%s: %w", pod.Namespace, pod.Name, err))
+		}
+	}
+	return errors.Join(errs...)
+}
