@@ -67,7 +67,8 @@ type Platform struct {
 	Addons []Addon
 }
 
-// Addon is an addon that Keelson picks: a pinned chart, a manifest, or both.
+// Addon is an addon that Keelson picks: a pinned chart, a manifest, or both. One with neither
+// gives values to the spec's addon of that name, such as the groups for cluster-autoscaler.
 type Addon struct {
 	// Addon names it and its chart, if any. Its Manifest is not used.
 	spec.Addon

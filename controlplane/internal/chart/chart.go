@@ -57,7 +57,7 @@ type rendering struct {
 // same bytes. The files may hold Secrets, so no plan or dump may show their content.
 func Render(ctx context.Context, in Input) (map[string][]byte, error) {
 	r := &rendering{Input: in}
-	for _, step := range []func(context.Context) error{r.addOwn, r.addPinned, r.addCloud, r.addUsers, r.patch} {
+	for _, step := range []func(context.Context) error{r.addOwn, r.addManaged, r.addUsers, r.patch} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}

@@ -11,7 +11,7 @@ import (
 // Images returns the canonical references of the images that follow spec.assets: those of the addons that the user did not write.
 func Images(ctx context.Context, in Input) ([]string, error) {
 	r := &rendering{Input: in}
-	for _, step := range []func(context.Context) error{r.addOwn, r.addPinned, r.addCloud} {
+	for _, step := range []func(context.Context) error{r.addOwn, r.addManaged} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}

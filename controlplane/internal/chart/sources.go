@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -13,27 +14,47 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/keelson/keelson/controlplane/internal/chart/helm"
+	"github.com/keelson/keelson/controlplane/internal/chart/upstream"
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/manifest"
 	"github.com/keelson/keelson/pkg/channel"
 	"github.com/keelson/keelson/pkg/spec"
 )
 
-func (r *rendering) addPinned(context.Context) error { return nil }
-
-func (r *rendering) addCloud(ctx context.Context) error { return r.addManaged(ctx, r.Cloud) }
-
-// addManaged adds addons that the user did not write, whose images therefore follow spec.assets.
-func (r *rendering) addManaged(ctx context.Context, addons []cloud.Addon) error {
-	for _, from := range addons {
+// addManaged adds the pinned charts and the cloud's addons. The user did not write them, so their images follow spec.assets.
+func (r *rendering) addManaged(ctx context.Context) error {
+	var managed []cloud.Addon
+	values := map[string]spec.Settings{}
+	for _, from := range r.Cloud {
+		if from.Chart == "" && from.Objects == nil {
+			values[from.Name] = from.Values
+		} else {
+			managed = append(managed, from)
+		}
+	}
+	releases, err := upstream.Releases(r.Cluster, r.Groups, values)
+	if err != nil {
+		return err
+	}
+	for i, release := range releases {
+		managed = slices.Insert(managed, i, cloud.Addon{Addon: release.Addon})
+	}
+	for _, from := range managed {
 		if from.Chart != "" && r.Repository != "" {
-			from.Chart, from.Repository = filepath.Base(from.Chart), r.Repository
+			from.Chart, from.Repository = path.Base(from.Chart), r.Repository
 		}
 		a, err := r.add(ctx, from)
 		if err != nil {
 			return fmt.Errorf("addon %s: %w", from.Name, err)
 		}
 		r.relocate(a.objects)
+	}
+	for _, release := range releases {
+		for _, patch := range release.Patches {
+			if err := r.applyPatch(patch); err != nil {
+				return fmt.Errorf("chart %s %s: %w", release.Chart, release.Version, err)
+			}
+		}
 	}
 	return nil
 }
@@ -136,14 +157,14 @@ func (r *rendering) addFile(from spec.Addon) error {
 	return nil
 }
 
-func readManifest(dir, path string) ([]*unstructured.Unstructured, error) {
-	if isURL(path) {
+func readManifest(dir, file string) ([]*unstructured.Unstructured, error) {
+	if isURL(file) {
 		return nil, errors.New("a channel that is given by path must name its manifests by path")
 	}
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(dir, path)
+	if !filepath.IsAbs(file) {
+		file = filepath.Join(dir, file)
 	}
-	text, err := manifest.ReadFile(path)
+	text, err := manifest.ReadFile(file)
 	if err != nil {
 		return nil, err
 	}

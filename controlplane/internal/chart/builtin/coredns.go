@@ -33,7 +33,7 @@ const (
 // CoreDNS serves the cluster's DNS.
 func CoreDNS(cluster *spec.Cluster, groups []*spec.InstanceGroup, image string) ([]*unstructured.Unstructured, error) {
 	dns := cluster.Spec.KubeDNS
-	config, err := corefile(cluster.Spec.ClusterDNSDomain, dns)
+	config, err := corefile(cluster)
 	if err != nil {
 		return nil, err
 	}

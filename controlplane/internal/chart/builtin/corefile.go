@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/keelson/keelson/internal/nodeconfig"
 	"github.com/keelson/keelson/pkg/spec"
 )
 
@@ -17,7 +18,9 @@ import (
 const nodeResolvers = "/etc/resolv.conf 127.0.0.1:9"
 
 // corefile returns CoreDNS's configuration. Every word from the spec is checked, since the format has no escapes.
-func corefile(domain string, dns spec.KubeDNS) (string, error) {
+// It gives pods the API's internal name, which nodes have in /etc/hosts and network addons pass on to their pods.
+func corefile(cluster *spec.Cluster) (string, error) {
+	domain, dns := cluster.Spec.ClusterDNSDomain, cluster.Spec.KubeDNS
 	if dns.ExternalCoreFile != "" {
 		return dns.ExternalCoreFile, nil
 	}
@@ -40,7 +43,8 @@ func corefile(domain string, dns spec.KubeDNS) (string, error) {
     }
     ready :%d
     prometheus :%d
-    kubernetes %s in-addr.arpa ip6.arpa {
+    rewrite name exact %s kubernetes.default.svc.%s
+    kubernetes %[5]s in-addr.arpa ip6.arpa {
         pods insecure
         ttl 30
         fallthrough in-addr.arpa ip6.arpa
@@ -50,13 +54,13 @@ func corefile(domain string, dns spec.KubeDNS) (string, error) {
         max_concurrent 1000
     }
     cache 30 {
-        disable denial %[4]s
+        disable denial %[5]s
     }
     loadbalance
     loop
     reload
 }
-`, healthPort, readyPort, metricsPort, domain, upstream, policy)
+`, healthPort, readyPort, metricsPort, nodeconfig.APIName(cluster.Metadata.Name), domain, upstream, policy)
 	for _, stub := range slices.Sorted(maps.Keys(dns.StubDomains)) {
 		to, err := servers(dns.StubDomains[stub])
 		if err == nil {
