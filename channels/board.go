@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/keelson/keelson/channels/internal/apply"
 	"github.com/keelson/keelson/channels/internal/source"
@@ -29,6 +30,9 @@ type board struct {
 	results map[string]apply.Result
 	// claimed holds the addons that a pass is at; true means that another pass had to skip it.
 	claimed map[string]bool
+	// streak counts the repairs since the last quiet spell, and repaired is when the last one was.
+	streak   int
+	repaired time.Time
 }
 
 func (b *board) reset(log *slog.Logger) {
@@ -104,10 +108,23 @@ func (b *board) finish(result apply.Result) (skipped bool) {
 			b.log.Info("addon not healthy", "addon", now.Name, "reason", now.Reason)
 		}
 	}
+	if len(result.Changes) > 0 && b.results[result.Name].Err == nil {
+		b.streak, b.repaired = b.streak+1, time.Now()
+	}
 	result.Changes = nil
 	b.results[result.Name], skipped = result, b.claimed[result.Name]
 	delete(b.claimed, result.Name)
 	return skipped
+}
+
+// repairs returns how many repairs have followed one another.
+func (b *board) repairs() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if time.Since(b.repaired) > 3*maxPause {
+		b.streak = 0
+	}
+	return b.streak
 }
 
 // failing reports whether another pass is due although nothing has changed.

@@ -12,8 +12,10 @@ import (
 )
 
 const (
-	// pause separates passes, so that a controller that undoes a repair cannot cause a flood of writes.
-	pause = 300 * time.Millisecond
+	// pause separates passes. It grows to maxPause while repairs follow one another, so that a
+	// controller that undoes each of them cannot cause a flood of writes.
+	pause    = 300 * time.Millisecond
+	maxPause = 2 * time.Second
 	// maxRetry is the longest wait before a failed addon or channel is tried again.
 	maxRetry = 10 * time.Second
 )
@@ -123,7 +125,10 @@ func (c *Client) keep(ctx context.Context, set *source.Set, sets <-chan *source.
 		} else {
 			retry = pause
 		}
-		time.Sleep(pause)
+		select {
+		case <-time.After(min(maxPause, pause*time.Duration(1+c.board.repairs()/3))):
+		case <-ctx.Done():
+		}
 		for waiting := true; waiting; {
 			select {
 			case <-ctx.Done():

@@ -9,6 +9,8 @@ import (
 	"io"
 	"io/fs"
 	"maps"
+	neturl "net/url"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -103,4 +105,20 @@ func (b Backends) Open(ctx context.Context, url string) (Store, error) {
 			url, scheme, strings.Join(slices.Sorted(maps.Keys(b)), ", "))
 	}
 	return open(ctx, url)
+}
+
+// ReadURL returns the object that a URL names. A query belongs to its store.
+func (b Backends) ReadURL(ctx context.Context, location string) ([]byte, error) {
+	u, err := neturl.Parse(location)
+	if err != nil {
+		return nil, errors.Unwrap(err)
+	}
+	dir, key := path.Split(u.Path)
+	u.Path, u.RawPath = strings.TrimSuffix(dir, "/"), ""
+	s, err := b.Open(ctx, u.String())
+	if err != nil {
+		return nil, err
+	}
+	data, _, err := Read(ctx, s, key)
+	return data, err
 }

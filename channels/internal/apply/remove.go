@@ -39,10 +39,11 @@ func (p *Pass) dropped() []*inventory.Record {
 	if !p.set.Complete() {
 		return nil
 	}
-	filled := map[string]bool{}
+	// By location, whether a channel speaks for the addons that it had. A manifest in its place does not.
+	speaks := map[string]bool{}
 	whole := p.Owner != "" && len(p.set.Channels) > 0
 	for _, c := range p.set.Channels {
-		filled[c.Location] = len(c.Names) > 0
+		speaks[c.Location] = len(c.Names) > 0 && !c.Plain
 		whole = whole && len(c.Names) > 0
 	}
 	var dropped []*inventory.Record
@@ -57,7 +58,8 @@ func (p *Pass) dropped() []*inventory.Record {
 		for _, dependency := range r.DependsOn {
 			visit(dependency)
 		}
-		if r.Err == nil && r.Owner == p.Owner && !p.listed(name) && (whole || filled[r.Channel]) {
+		letGo, present := speaks[r.Channel]
+		if r.Err == nil && r.Owner == p.Owner && !p.listed(name) && (letGo || whole && !present) {
 			dropped = append(dropped, r)
 		}
 	}

@@ -40,7 +40,7 @@ func resolve(base *url.URL, reference string) (*url.URL, error) {
 		if base.Scheme == "https" || base.Scheme == "http" {
 			return base.Parse(reference)
 		}
-		return base.ResolveReference(&url.URL{Path: reference}), nil
+		return base.ResolveReference(&url.URL{Path: reference, RawQuery: base.RawQuery}), nil // a bucket's query says where it is
 	}
 	u, err := parseLocation(reference)
 	if err == nil && u.Scheme != base.Scheme && (u.Scheme == "file" || u.Scheme == memoryScheme) {

@@ -47,6 +47,8 @@ type Channel struct {
 	Location string
 	// Names are the addons that it lists, whether or not they fit this cluster.
 	Names []string
+	// Plain says that it is a manifest, and so one addon.
+	Plain bool
 	// Err is set if it, or a file that it names, could not be read afresh.
 	Err error
 }
@@ -175,11 +177,12 @@ func (l *loading) channel(ctx context.Context, u *url.URL, from *Channel) []*Add
 		return nil
 	}
 	entries, warnings, err := manifest.DecodeChannel(data)
-	plain := errors.Is(err, manifest.ErrPlainManifest)
-	if plain {
+	if from.Plain = errors.Is(err, manifest.ErrPlainManifest); from.Plain {
+		_, err = manifest.Decode(data) // it may as well be a damaged channel, or a server's error page
 		// kOps gives a plain manifest the same name, so its annotation is found.
 		entries = []channel.Addon{{Name: "manifest-" + digest([]byte(display(u)))[:12], Manifest: u.String()}}
-	} else if err != nil {
+	}
+	if err != nil {
 		l.fail(from, err)
 		return nil
 	}
@@ -196,7 +199,7 @@ func (l *loading) channel(ctx context.Context, u *url.URL, from *Channel) []*Add
 	}
 	for _, addon := range addons {
 		addon.Channel = from.Location
-		if plain {
+		if from.Plain {
 			addon.text = data
 		}
 	}

@@ -27,6 +27,7 @@ func commands(a *app) []*cobra.Command {
 			newGetNodeconfig(a),
 			newGetInstances(a),
 			newGetRevisions(a),
+			newGetAddons(a),
 			newGetCertificates(a),
 			newGetAssets(a),
 		),

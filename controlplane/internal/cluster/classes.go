@@ -44,6 +44,7 @@ var clusterClasses = []rule{
 	unsupported("networking.kubenet networking.kopeio networking.kuberouter networking.kindnet networking.canal networking.weave "+
 		"networking.external networking.gce networking.romana networking.lyftvpc networking.classic",
 		"this pod network; use builtin, cilium, calico, flannel or amazonvpc, or cni with your own"),
+	unsupported("networking.cilium.ipam", "pod addresses from elsewhere than podCIDR; set the chart's own under values", "kubernetes"),
 	unsupported("assets.containerProxy", "a pull-through proxy; use assets.containerRegistry or containerd.registryMirrors"),
 	unsupported("etcdClusters.image", "etcd from an image; it runs as a systemd unit"),
 	unsupported("etcdClusters.backups", "a separate store for backups; they go to the state store"),

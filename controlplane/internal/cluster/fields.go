@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/keelson/keelson/controlplane/internal/chart/upstream"
 	"github.com/keelson/keelson/controlplane/internal/component"
 	"github.com/keelson/keelson/controlplane/internal/schema"
 	"github.com/keelson/keelson/pkg/spec"
@@ -47,11 +48,11 @@ func newFields(version string) map[string]*schema.Field {
 		}
 	}
 	cluster, group := roots[spec.KindCluster].Child("spec"), roots[spec.KindInstanceGroup].Child("spec")
-	for path, keys := range addonKeys() {
+	for path, keys := range upstream.Keys() {
 		f := cluster.Find(path)
 		f.Kind, f.Elem, f.Foreign = schema.Object, nil, true
 		for _, key := range keys {
-			graft(f, key.path, key.field)
+			graft(f, key.Name, schema.Typed("", key.Type))
 		}
 	}
 	addClasses(cluster, clusterClasses)
@@ -84,10 +85,3 @@ func addClasses(root *schema.Field, rules []rule) {
 		}
 	}
 }
-
-type addonKey struct {
-	path  string
-	field *schema.Field
-}
-
-func addonKeys() map[string][]addonKey { return nil }

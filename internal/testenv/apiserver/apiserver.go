@@ -125,7 +125,9 @@ func (s *Server) launch(etcd, apiserver string, flags []string) error {
 		return err
 	}
 	return wait.PollUntilContextTimeout(context.Background(), 100*time.Millisecond, startTimeout, false, func(ctx context.Context) (bool, error) {
-		get := func(path string) bool { return probe.RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error() == nil }
+		get := func(path string) bool {
+			return probe.RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error() == nil
+		}
 		return get("/readyz") && get("/api/v1/namespaces/default"), nil
 	})
 }

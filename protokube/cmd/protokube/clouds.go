@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/keelson/keelson/internal/cloud"
 	localcontrol "github.com/keelson/keelson/internal/cloud/local/control"
@@ -33,14 +32,3 @@ func connect(ctx context.Context, boot nodeconfig.Boot) (platform, error) {
 }
 
 func buckets() store.Backends { return store.Backends{"s3": s3.Open, "gs": gcs.Open} }
-
-// readURL reads one object of a bucket.
-func readURL(ctx context.Context, url string) ([]byte, error) {
-	slash := strings.LastIndex(url, "/")
-	s, err := buckets().Open(ctx, url[:max(slash, 0)])
-	if err != nil {
-		return nil, err
-	}
-	data, _, err := store.Read(ctx, s, url[slash+1:])
-	return data, err
-}
