@@ -7,7 +7,7 @@ export CGO_ENABLED := 0
 GOBUILD := go build -tags grpcnotrace -ldflags '-s -w $(LDFLAGS)'
 PROGRAMS := ./controlplane/cmd/keelson ./nodeup/cmd/nodeup ./protokube/cmd/protokube ./channels/cmd/channels
 
-.PHONY: help build programs up down test e2e bench lint fix install dist
+.PHONY: help build programs up down test e2e bench lint fix generate install dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -38,5 +38,9 @@ lint: ## Run golangci-lint and go vet
 	golangci-lint run
 	go vet -tags e2e ./...
 
-fix: ## Repair what lint can repair
+generate: ## Write the field descriptions and the generated docs again
+	KEELSON_GENERATE=1 go test -count 1 -run AreCurrent ./controlplane/internal/cluster
+	KEELSON_GENERATE=1 go test -count 1 -run AreCurrent ./controlplane/internal/cli
+
+fix: generate ## Repair what lint can repair
 	golangci-lint run --fix

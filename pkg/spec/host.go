@@ -92,6 +92,10 @@ type UserData struct {
 
 // Containerd configures the container runtime.
 type Containerd struct {
+	// Version is the containerd release. Default: the one that Keelson pins.
+	Version string `json:"version,omitempty"`
+	// Runc picks the runc release.
+	Runc Runc `json:"runc,omitzero"`
 	// RegistryMirrors lists, by registry host or *, the mirrors to try first.
 	RegistryMirrors map[string][]string `json:"registryMirrors,omitempty"`
 	// ConfigAdditions sets values in config.toml by dotted path. Quote a segment that holds a dot.
@@ -104,6 +108,12 @@ type Containerd struct {
 	LogLevel string `json:"logLevel,omitempty" enum:"trace,debug,info,warn,error,fatal,panic"`
 	// SELinuxEnabled turns on SELinux labels for containers.
 	SELinuxEnabled *bool `json:"selinuxEnabled,omitempty"`
+}
+
+// Runc picks the runc release.
+type Runc struct {
+	// Version is the runc release. Default: the one that Keelson pins.
+	Version string `json:"version,omitempty"`
 }
 
 // NTP configures time sync.

@@ -9,6 +9,7 @@ func commands(a *app) []*cobra.Command {
 		newEdit(a),
 		newReplace(a),
 		newCheck(a),
+		newExplain(a),
 		newApply(a),
 		newVersion(a),
 		verb("upgrade", "Move a spec to a newer Kubernetes",

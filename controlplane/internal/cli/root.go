@@ -65,6 +65,7 @@ func newRoot(a *app) *cobra.Command {
 		"state store: a directory, s3://BUCKET or gs://BUCKET (else KEELSON_STATE_STORE, KOPS_STATE_STORE, or a directory under your data home)")
 	root.PersistentFlags().StringVar(&a.nameFlag, "name", "", "cluster name (else KEELSON_CLUSTER_NAME or KOPS_CLUSTER_NAME)")
 	root.AddCommand(commands(a)...)
+	addCompletion(a, root)
 	return root
 }
 

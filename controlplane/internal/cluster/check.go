@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"errors"
 	"net/netip"
 	"net/url"
 	"reflect"
@@ -126,8 +127,12 @@ func checkNode(p place, labels map[string]string, taints []string) {
 		p.at("nodeLabels").key(key).check(component.CheckLabel(key, value))
 	}
 	for i, text := range taints {
-		_, err := component.ParseTaint(text)
-		p.at("taints").index(i).check(err)
+		// kOps stores any effect, so its specs may have one that Kubernetes does not.
+		if _, err := component.ParseTaint(text); errors.Is(err, component.ErrEffect) {
+			p.at("taints").index(i).unsupportedf("%v", err)
+		} else {
+			p.at("taints").index(i).check(err)
+		}
 	}
 }
 

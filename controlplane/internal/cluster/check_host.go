@@ -13,7 +13,7 @@ import (
 
 var (
 	fileName     = regexp.MustCompile(`^\w[\w.@+ -]*$`)
-	fileMode     = regexp.MustCompile(`^(0o|0)?[0-7]{3}$`)
+	fileMode     = regexp.MustCompile(`^0?[0-7]{3}$`)
 	flagName     = regexp.MustCompile(`^-{0,2}\w[\w.-]*$`)
 	unitName     = regexp.MustCompile(`^\w[\w:.@\\-]{0,240}$`)
 	packageName  = regexp.MustCompile(`^\w[\w.+:=~*-]*$`)

@@ -114,11 +114,16 @@ func (c *checker) checkSubnets(networks []block) []block {
 			c.sources[g].at("maxSize").errorf("the group's subnets are too small: they hold %d machines, not %d", total, *g.Spec.MaxSize)
 		}
 	}
+	// kOps lets this pass on GCE, so specs that work there have it.
+	var placed []spec.LoadBalancerSubnet
 	for i, subnet := range s.API.LoadBalancer.Subnets {
-		if !names[subnet.Name] {
-			c.spec.at("api.loadBalancer.subnets").index(i).errorf("the cluster has no subnet %q", subnet.Name)
+		if names[subnet.Name] {
+			placed = append(placed, subnet)
+		} else {
+			c.spec.at("api.loadBalancer.subnets").index(i).warnf("has no effect: the cluster has no subnet %q", subnet.Name)
 		}
 	}
+	s.API.LoadBalancer.Subnets = placed
 	return subnets
 }
 
@@ -133,8 +138,8 @@ func (c *checker) checkPodAddresses(networks []block) {
 		p.at("kubeDNS.serverIP").errorf("%q is not an address in serviceClusterIPRange, %s", s.KubeDNS.ServerIP, services.Prefix)
 	}
 	services.apart(pods)
-	if takesMachineAddresses(s.Networking) {
-		return
+	if s.Networking.AmazonVPC != nil || p.doc.Text("spec", "networking", "cilium", "ipam") == "eni" {
+		return // Pods take their addresses from the machines' own network.
 	}
 	pods.apart(networks...)
 	services.apart(networks...)
@@ -155,9 +160,4 @@ func (c *checker) checkPodAddresses(networks []block) {
 		pods.at.errorf("%s is too small: it holds a /%d for %d nodes, and the groups may grow to %d",
 			pods.Prefix, mask, pods.size()>>(32-mask), nodes)
 	}
-}
-
-// takesMachineAddresses reports whether pods get their addresses from the machines' own network.
-func takesMachineAddresses(n spec.Networking) bool {
-	return n.AmazonVPC != nil || n.Cilium.Text("ipam") == "eni"
 }

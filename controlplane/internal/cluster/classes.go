@@ -61,6 +61,7 @@ var groupClasses = []rule{
 	unsupported("manager", "Karpenter", "CloudGroup"),
 	unsupported("warmPool", "warm pools"),
 	unsupported("updatePolicy", "managing the operating system's automatic updates", "external"),
+	unsupported("containerd.version containerd.runc", "a version for one group; set it for the cluster"),
 	unsupported("spotDurationInMinutes", "spot blocks"),
 	unsupported("guestAccelerators", "GPUs"),
 	unsupported("mixedInstancesPolicy.instanceRequirements", "choosing machine types by their attributes"),

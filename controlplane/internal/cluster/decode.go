@@ -99,11 +99,12 @@ func (c *checker) judge(cloudName, kind string) func(string, *schema.Field) (sch
 		return nil
 	}
 	return func(path string, f *schema.Field) (schema.Class, string) {
-		if !slices.Contains(f.Clouds, cloudName) {
-			return schema.Obsolete, "it applies only on " + strings.Join(f.Clouds, " and ")
-		}
 		provider, available := c.opts.Providers[cloudName]
-		if h, ok := provider.(honourer); available && (!ok || !slices.Contains(h.Honours(), FieldPath(kind, path))) {
+		switch h, ok := provider.(honourer); {
+		case ok && slices.Contains(h.Honours(), FieldPath(kind, path)):
+		case !slices.Contains(f.Clouds, cloudName):
+			return schema.Obsolete, "it applies only on " + strings.Join(f.Clouds, " and ")
+		case available:
 			return schema.Unsupported, "Keelson cannot do this on " + cloudName
 		}
 		return schema.Honoured, ""

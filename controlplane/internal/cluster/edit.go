@@ -1,12 +1,15 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/keelson/keelson/controlplane/internal/document"
+	"github.com/keelson/keelson/controlplane/internal/schema"
 	"github.com/keelson/keelson/pkg/spec"
 )
 
@@ -120,4 +123,45 @@ func yamlPath(kind, path string) (steps []document.Step, inverted bool, err erro
 	}
 	steps, err = document.ParsePath(path)
 	return steps, inverted, err
+}
+
+// Lookup returns the field at a path such as spec.kubelet or ig.spec.minSize, with its full name.
+// A path that names no kind is looked up in a Cluster, then in an InstanceGroup.
+func Lookup(version, path string) (string, *schema.Field, error) {
+	first, rest, _ := strings.Cut(path, ".")
+	candidates := []string{spec.KindCluster, spec.KindInstanceGroup}
+	for _, kind := range kinds {
+		if name := strings.TrimSuffix(strings.ToLower(first), "s"); name == strings.ToLower(kind) || name == "ig" && kind == spec.KindInstanceGroup {
+			candidates, path = []string{kind}, rest
+		}
+	}
+	var errs []error
+	for _, kind := range candidates {
+		name, f, err := lookup(Fields(version)[kind], path)
+		if err == nil {
+			return name, f, nil
+		}
+		errs = append(errs, err)
+	}
+	return "", nil, errors.Join(errs...)
+}
+
+func lookup(f *schema.Field, path string) (string, *schema.Field, error) {
+	name := f.Name
+	if path == "" {
+		return name, f, nil
+	}
+	steps, _, err := yamlPath(f.Name, path)
+	for _, step := range steps {
+		if step.IsIndex {
+			continue
+		}
+		fields := f.Item().Fields
+		i := slices.IndexFunc(fields, func(child *schema.Field) bool { return strings.EqualFold(child.Name, step.Key) })
+		if i < 0 {
+			return "", nil, fmt.Errorf("%s has no field %q%s", name, step.Key, f.Item().Suggest(step.Key))
+		}
+		name, f = name+"."+fields[i].Name, fields[i]
+	}
+	return name, f, err
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/keelson/keelson/controlplane/internal/chart/upstream"
 	"github.com/keelson/keelson/controlplane/internal/component"
 	"github.com/keelson/keelson/controlplane/internal/schema"
 	"github.com/keelson/keelson/pkg/spec"
@@ -48,13 +47,7 @@ func newFields(version string) map[string]*schema.Field {
 		}
 	}
 	cluster, group := roots[spec.KindCluster].Child("spec"), roots[spec.KindInstanceGroup].Child("spec")
-	for path, keys := range upstream.Keys() {
-		f := cluster.Find(path)
-		f.Kind, f.Elem, f.Foreign = schema.Object, nil, true
-		for _, key := range keys {
-			graft(f, key.Name, schema.Typed("", key.Type))
-		}
-	}
+	addAddonKeys(cluster)
 	addClasses(cluster, clusterClasses)
 	addClasses(group, groupClasses)
 	addClasses(cluster, sharedClasses)
@@ -79,9 +72,7 @@ func graft(parent *schema.Field, path string, f *schema.Field) {
 func addClasses(root *schema.Field, rules []rule) {
 	for _, r := range rules {
 		for path := range strings.FieldsSeq(r.paths) {
-			if root.Find(path) == nil {
-				graft(root, path, &schema.Field{Kind: schema.Any, Class: r.class, Doc: r.reason, Harmless: r.harmless})
-			}
+			graft(root, path, &schema.Field{Kind: schema.Any, Class: r.class, Doc: r.reason, Harmless: r.harmless})
 		}
 	}
 }

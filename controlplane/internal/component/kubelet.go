@@ -1,6 +1,7 @@
 package component
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -54,7 +55,10 @@ func Node(c *spec.Cluster, g *spec.InstanceGroup) nodeconfig.Node {
 			put(&node.Labels, key, value)
 		}
 		for _, text := range taints {
-			taint, _ := ParseTaint(text)
+			taint, err := ParseTaint(text)
+			if err != nil {
+				continue // reported as unsupported
+			}
 			node.Taints = append(slices.DeleteFunc(node.Taints, func(t nodeconfig.Taint) bool {
 				return t.Key == taint.Key && t.Effect == taint.Effect
 			}), taint)
@@ -67,15 +71,22 @@ func Node(c *spec.Cluster, g *spec.InstanceGroup) nodeconfig.Node {
 	return node
 }
 
+// ErrEffect means that a taint is well formed, but Kubernetes has no such effect.
+var ErrEffect = errors.New("use NoSchedule, PreferNoSchedule or NoExecute")
+
 // ParseTaint reads key=value:Effect or key:Effect.
 func ParseTaint(text string) (nodeconfig.Taint, error) {
 	pair, effect, _ := strings.Cut(text, ":")
 	key, value, _ := strings.Cut(pair, "=")
 	taint := nodeconfig.Taint{Key: key, Value: value, Effect: effect}
-	if !slices.Contains([]string{"NoSchedule", "PreferNoSchedule", "NoExecute"}, effect) {
-		return taint, fmt.Errorf("the taint %q must end in :NoSchedule, :PreferNoSchedule or :NoExecute", text)
+	err := CheckLabel(key, value)
+	switch {
+	case effect == "":
+		err = fmt.Errorf("the taint %.80q must be key=value:Effect or key:Effect", text)
+	case err == nil && !slices.Contains([]string{"NoSchedule", "PreferNoSchedule", "NoExecute"}, effect):
+		err = fmt.Errorf("the taint effect %.80q; %w", effect, ErrEffect)
 	}
-	return taint, CheckLabel(key, value)
+	return taint, err
 }
 
 // CheckLabel says why Kubernetes would refuse the key or value of a label or taint.

@@ -117,7 +117,7 @@ func problemOf(file string, err error) Problem {
 // Parse reads YAML or JSON. Empty documents are skipped, and a list gives its items.
 // The error is a Problem, and comes with the documents before it.
 func Parse(file string, data []byte) ([]*Document, error) {
-	if json.Valid(data) {
+	if data = bytes.TrimPrefix(data, []byte("\ufeff")); json.Valid(data) {
 		data = jsonAsYAML(data)
 	}
 	var docs []*Document

@@ -74,6 +74,7 @@ func (u *Update) bundleOptions(in *compile.Input) (images.Options, error) {
 	opts := images.Options{
 		Local: in.Platform.BundleURL != "", KubernetesVersion: c.KubernetesVersion, Progress: u.cluster.Env.Progress,
 		FileRepository: c.Assets.FileRepository, ContainerRegistry: c.Assets.ContainerRegistry,
+		ContainerdVersion: c.Containerd.Version, RuncVersion: c.Containerd.Runc.Version,
 	}
 	if in.ReleaseURL != "" {
 		opts.KubernetesVersion = in.ReleaseURL

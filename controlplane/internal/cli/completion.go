@@ -1,0 +1,62 @@
+package cli
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keelson/keelson/controlplane/internal/cluster"
+	"github.com/keelson/keelson/controlplane/internal/specstore"
+)
+
+// addCompletion adds the verb completion, and completes each command's first argument by its name in the usage line.
+func addCompletion(a *app, root *cobra.Command) {
+	root.InitDefaultCompletionCmd()
+	completion, _, _ := root.Find([]string{"completion"})
+	completion.Example = "  source <(keelson completion bash)"
+	for _, shell := range completion.Commands() {
+		shell.Example = "  keelson completion " + shell.Name()
+	}
+	_ = root.RegisterFlagCompletionFunc("name", a.completeClusters)
+	completers := map[string]cobra.CompletionFunc{"CLUSTER": a.completeClusters, "GROUP": a.completeGroups, "FIELD": completeFields}
+	eachCommand(root, func(cmd *cobra.Command) {
+		if words := strings.Fields(cmd.Use); len(words) > 1 && cmd.ValidArgsFunction == nil {
+			cmd.ValidArgsFunction = completers[strings.Trim(words[1], "[].")]
+		}
+	})
+}
+
+func eachCommand(cmd *cobra.Command, visit func(*cobra.Command)) {
+	visit(cmd)
+	for _, child := range cmd.Commands() {
+		eachCommand(child, visit)
+	}
+}
+
+// The completers offer nothing when the store cannot be read: a shell has no place for an error.
+
+func (a *app) completeClusters(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	if env, err := a.env(cmd.Context()); err == nil {
+		names, _ = specstore.Names(cmd.Context(), env)
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+func (a *app) completeGroups(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	if view, err := a.readNamedSpec(cmd.Context(), nil, false); err == nil {
+		for _, g := range view.Groups {
+			names = append(names, g.Metadata.Name)
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+func completeFields(_ *cobra.Command, _ []string, typed string) (paths []string, _ cobra.ShellCompDirective) {
+	parent := typed[:strings.LastIndex(typed, ".")+1]
+	if _, field, err := cluster.Lookup("", strings.TrimSuffix(parent, ".")); err == nil {
+		for _, child := range field.Item().Fields {
+			paths = append(paths, parent+child.Name)
+		}
+	}
+	return paths, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveNoSpace
+}

@@ -1,0 +1,39 @@
+package cli
+
+import (
+	"cmp"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keelson/keelson/controlplane/internal/cluster"
+	"github.com/keelson/keelson/controlplane/internal/schema"
+)
+
+func newExplain(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "explain [FIELD]",
+		Short: "Document the spec's fields",
+		Example: `  keelson explain spec.kubelet
+  keelson explain instancegroup.spec --recursive
+  keelson explain --schema > keelson.schema.json`,
+		Args: cobra.MaximumNArgs(1),
+	}
+	recursive := cmd.Flags().Bool("recursive", false, "list every field beneath, without descriptions")
+	asSchema := cmd.Flags().Bool("schema", false, "print a JSON Schema of all documents, for editors")
+	release := cmd.Flags().String("kubernetes-version", cluster.DefaultVersion, "the release whose flags are shown")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		version, _, err := cluster.ParseVersion(*release)
+		if err != nil {
+			return err
+		}
+		if *asSchema {
+			return show(a.Stdout, formatJSON, schema.ForEditors(cluster.Fields(version.String())), nil)
+		}
+		name, field, err := cluster.Lookup(version.String(), cmp.Or(append(args, "spec")...))
+		if err == nil {
+			field.Explain(a.Stdout, name, *recursive)
+		}
+		return err
+	}
+	return cmd
+}
