@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -126,20 +127,17 @@ func Diff(from, to []*document.Document) []Change {
 	return changes
 }
 
-// secretive lists parts of the paths under which users put passwords and keys.
-var secretive = []string{
-	"fileAssets", "hooks", "additionalUserData", "egressProxy", "configOverride", "configAdditions",
-	".values", ".patch", "addonPatches", "addons[", ".env", "etcdClusters[", "extraArgs", "URLHeader",
-}
-
-// plain lists the keys under those paths that are safe to show.
-var plain = strings.Fields(`name path mode roles disabled version chart namespace instanceGroup volumeSize volumeType
-	cpuRequest memoryRequest backupInterval backupRetentionDays`)
+var (
+	// secretive matches the paths under which users put passwords and keys.
+	secretive = regexp.MustCompile(`fileAssets|hooks|additionalUserData|egressProxy|configOverride|configAdditions|` +
+		`addons|addonPatches|etcdClusters|extraArgs|URLHeader|\.values|\.env`)
+	// plain matches the paths under those that are safe to show.
+	plain = regexp.MustCompile(`^spec\.\w+\[\d+\]\.(name|path|mode|disabled|version|namespace|cpuRequest|memoryRequest|` +
+		`(roles|etcdMembers|manager\.backup).*)$`)
+)
 
 func mask(d *document.Document, change document.Change) document.Change {
-	holds := func(part string) bool { return strings.Contains(change.Path, part) }
-	last := change.Path[strings.LastIndex(change.Path, ".")+1:]
-	if d.Kind() == "Secret" || slices.ContainsFunc(secretive, holds) && !slices.Contains(plain, last) {
+	if d.Kind() == "Secret" || secretive.MatchString(change.Path) && !plain.MatchString(change.Path) {
 		if change.Old != nil {
 			change.Old = []byte(`"(hidden)"`)
 		}

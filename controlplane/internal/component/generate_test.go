@@ -30,7 +30,11 @@ func TestCatalogMatchesTheRealPrograms(t *testing.T) {
 	var lines []string
 	for _, program := range []string{apiServer, controllerManager, scheduler, proxy, kubeletProgram} {
 		for _, m := range flagLine.FindAllStringSubmatch(output(t, dir, program, "--help"), -1) {
-			lines = append(lines, program+" "+m[1]+" "+flagType(m[2]))
+			typ := flagType(m[2])
+			if m[1] == "oidc-required-claim" {
+				typ = repeated // Its help says so; its type does not.
+			}
+			lines = append(lines, program+" "+m[1]+" "+typ)
 		}
 	}
 	binary, err := os.ReadFile(filepath.Join(dir, "kubelet"))

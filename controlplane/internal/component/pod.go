@@ -96,7 +96,7 @@ func items(s spec.Settings, key string) []string {
 }
 
 func (e entry) values(items []string) []string {
-	if e.typ == repeated || e.name == "oidc-required-claim" {
+	if e.typ == repeated {
 		return items
 	}
 	return []string{strings.Join(items, ",")}

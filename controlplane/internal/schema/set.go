@@ -113,6 +113,8 @@ func (f *Field) assign(n *yaml.Node, text string) (*yaml.Node, error) {
 	nested := f.Elem != nil || f.Kind == Object
 	key, value, pair := strings.Cut(text, "=")
 	switch {
+	case f.Kind == List && strings.HasPrefix(text, "{"):
+		return f.appendTo(n, text)
 	case (nested || f.Kind == Any) && strings.IndexAny(text, "[{") == 0 && json.Valid([]byte(text)):
 		return document.NodeOf(json.RawMessage(text))
 	case f.Kind == List:
@@ -151,7 +153,7 @@ func (f *Field) appendTo(n *yaml.Node, text string) (*yaml.Node, error) {
 	if err != nil || text == "" {
 		return n, err
 	}
-	if name, value, pair := strings.Cut(text, "="); pair && f.Elem.Child("value") != nil {
+	if name, value, pair := strings.Cut(text, "="); pair && text[0] != '{' && f.Elem.Child("value") != nil {
 		item := document.Mapping()
 		document.Put(item, "name", document.Scalar(document.TagString, name))
 		document.Put(item, "value", document.Scalar(document.TagString, value))
