@@ -57,7 +57,7 @@ func (*Provider) Complete(cluster *spec.Cluster, groups []*spec.InstanceGroup) e
 	}
 	// The connection table and the disk are the host's: neither is a machine's to resize or to clear.
 	s.KubeProxy = spec.Settings{"conntrackMaxPerCore": 0}.Merge(s.KubeProxy)
-	s.Kubelet = spec.Settings{"evictionHard": "memory.available<100Mi", "imageGCHighThresholdPercent": 100}.Merge(s.Kubelet)
+	s.Kubelet = spec.Settings{"evictionHard": spec.Settings{"memory.available": "100Mi"}, "imageGCHighThresholdPercent": 100}.Merge(s.Kubelet)
 	machines := 0
 	for _, group := range groups {
 		group.Spec.Image = cmp.Or(group.Spec.Image, builtImage)
