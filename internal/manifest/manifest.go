@@ -74,7 +74,8 @@ func appendObjects(objects []*unstructured.Unstructured, value any) ([]*unstruct
 	}
 	object := &unstructured.Unstructured{Object: fields}
 	items, hasItems := fields["items"]
-	if !hasItems || !strings.HasSuffix(object.GetKind(), "List") {
+	// A custom kind may also end in List and have items, but then it has a name.
+	if kind := object.GetKind(); !hasItems || kind != "List" && (!strings.HasSuffix(kind, "List") || object.GetName() != "") {
 		return append(objects, object), check(object)
 	}
 	list, ok := items.([]any)

@@ -165,7 +165,7 @@ func (s *Server) run(program string, args ...string) error {
 		return err
 	}
 	defer log.Close()
-	cmd := exec.Command(program, args...) //nolint:noctx // stop ends it
+	cmd := exec.Command(program, args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = s.dir, log, log, dieWithParent()
 	if err := cmd.Start(); err != nil {
 		return err

@@ -49,7 +49,7 @@ func CoreDNS(cluster *spec.Cluster, groups []*spec.InstanceGroup, image string) 
 	annotations := map[string]string{"keelson.dev/corefile": fmt.Sprintf("%.8x", sha256.Sum256([]byte(config)))}
 	maps.Copy(annotations, dns.PodAnnotations)
 	deployment := &appsv1.Deployment{ObjectMeta: system(coreDNS, labels), Spec: appsv1.DeploymentSpec{
-		Replicas: new(int32(replicas)), //nolint:gosec // the server refuses a negative count
+		Replicas: new(int32(replicas)),
 		Selector: selector,
 		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels, Annotations: annotations}, Spec: pod},
 		Strategy: appsv1.DeploymentStrategy{

@@ -71,7 +71,7 @@ func (r Release) prepare(c *chart.Chart) (func() (common.Values, error), error) 
 	}
 	version, err := common.ParseKubeVersion(r.KubernetesVersion)
 	if err != nil {
-		return nil, fmt.Errorf("Kubernetes version: %w", err) //nolint:staticcheck // a proper noun
+		return nil, fmt.Errorf("the cluster's version: %w", err)
 	}
 	if wanted := c.Metadata.KubeVersion; wanted != "" && !chartutil.IsCompatibleRange(wanted, version.String()) {
 		return nil, fmt.Errorf("it needs Kubernetes %s, and the cluster has %s", wanted, r.KubernetesVersion)

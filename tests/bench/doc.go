@@ -1,0 +1,2 @@
+// Package bench measures the built programs. `make bench` runs it.
+package bench
