@@ -33,8 +33,11 @@ type client struct {
 // newClient asks for credentials at each connection, because they change while a client lives.
 func newClient(address string, credentials func() (*tls.Certificate, *x509.CertPool, error)) client {
 	transport := &http.Transport{
-		Protocols:          new(http.Protocols),
-		HTTP2:              &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: pingTimeout},
+		Protocols: new(http.Protocols),
+		HTTP2: &http.HTTP2Config{
+			SendPingTimeout: pingAfter, PingTimeout: pingTimeout,
+			MaxEncoderHeaderTableSize: 1, // protokube would keep a table for each connection
+		},
 		DisableCompression: true,
 		DialTLSContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			cert, roots, err := credentials()

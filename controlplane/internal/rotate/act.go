@@ -4,10 +4,12 @@ import (
 	"context"
 	"fmt"
 
-	policyv1 "k8s.io/api/policy/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelson/keelson/internal/drain"
 )
 
 // actOnKube does a step's work in Kubernetes. What fails is returned as obstacles, and is tried again.
@@ -35,12 +37,8 @@ func (r *Rotation) actOnKube(ctx context.Context, s step, digest string) []Obsta
 		note("addon "+w.namespace+"/"+w.name, "restarting", err)
 	}
 	for _, p := range s.evict {
-		eviction := &policyv1.Eviction{
-			ObjectMeta:    metav1.ObjectMeta{Namespace: p.namespace, Name: p.name},
-			DeleteOptions: metav1.NewPreconditionDeleteOptions(p.uid),
-		}
-		err := r.kube.CoreV1().RESTClient().Post().Namespace(p.namespace).Resource("pods").Name(p.name).SubResource("eviction").
-			MaxRetries(0).Body(eviction).Do(ctx).Error()
+		meta := metav1.ObjectMeta{Namespace: p.namespace, Name: p.name, UID: types.UID(p.uid)} // no owner: a DaemonSet's goes too
+		err := drain.Evict(ctx, r.kube.CoreV1(), []corev1.Pod{{ObjectMeta: meta}})
 		note("pod "+p.namespace+"/"+p.name, "evicted", err)
 	}
 	return failed

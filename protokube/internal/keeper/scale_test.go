@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"sync"
@@ -19,6 +20,7 @@ import (
 	"github.com/keelson/keelson/internal/report"
 	"github.com/keelson/keelson/internal/testenv"
 	"github.com/keelson/keelson/internal/wire"
+	"github.com/keelson/keelson/protokube/internal/keeper"
 )
 
 const scaleEnv = "KEELSON_TEST_SCALE"
@@ -55,6 +57,7 @@ func BenchmarkScaleServer(b *testing.B) {
 	if len(args) != 4 {
 		b.Skip("run by BenchmarkScale")
 	}
+	debug.SetMemoryLimit(keeper.MemoryLimit)
 	c := openCluster(b, args[0], args[1])
 	c.port = args[2]
 	for i := range must(strconv.Atoi(args[3])) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/keelson/keelson/internal/report"
@@ -81,12 +82,17 @@ func answer[T any](w http.ResponseWriter, out T) error {
 		return err
 	}
 	w.Header().Set("Content-Type", "application/json")
-	return send(w, data)
+	return send(w, append(data, '\n'))
 }
 
-// send ignores a failed write, which means that the caller is gone.
+// send writes in small pieces, because a connection keeps a buffer as large as its largest frame.
+// It ignores a failed write, which means that the caller is gone.
 func send(w http.ResponseWriter, data []byte) error {
-	_, _ = w.Write(data)
+	for piece := range slices.Chunk(data, 2<<10) {
+		if _, err := w.Write(piece); err != nil {
+			break
+		}
+	}
 	return nil
 }
 

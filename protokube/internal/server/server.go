@@ -92,7 +92,8 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		},
 		HTTP2: &http.HTTP2Config{
 			MaxConcurrentStreams: maxStreams, MaxReadFrameSize: 16 << 10,
-			SendPingTimeout: 12 * time.Second, PingTimeout: 6 * time.Second, WriteByteTimeout: 30 * time.Second,
+			MaxEncoderHeaderTableSize: 1, // saves memory for each connection
+			SendPingTimeout:           12 * time.Second, PingTimeout: 6 * time.Second, WriteByteTimeout: 30 * time.Second,
 		},
 		ReadHeaderTimeout: bodyTimeout,
 		IdleTimeout:       time.Minute,

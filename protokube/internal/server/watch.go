@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"encoding/json"
 	"net/http"
 
 	"github.com/keelson/keelson/internal/state"
@@ -46,11 +45,11 @@ func (s *Server) watch(w http.ResponseWriter, r *http.Request, b state.Binding) 
 	defer s.connect(b.ID, this)()
 	var sent told
 	var command *wire.Command
-	for encoder := json.NewEncoder(w); ; {
+	for {
 		changed, rerouted := s.opts.Mirror.Changed.Next(), s.opts.Routes.Changed.Next()
 		e := sent.news(s.opts.Mirror.Snapshot(), b)
 		e.Command, command = command, nil
-		if e != (wire.Event{}) && encoder.Encode(e) != nil {
+		if e != (wire.Event{}) && answer(w, e) != nil {
 			return nil
 		}
 		var lines [][]byte
