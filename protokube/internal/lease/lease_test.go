@@ -63,17 +63,20 @@ func TestOneLeaderThroughOutages(t *testing.T) {
 		var shared cell
 		var working, spells atomic.Int32
 		var links []*link
+		var running sync.WaitGroup
+		t.Cleanup(running.Wait)
+		lead := func(ctx context.Context) {
+			if spells.Add(1); working.Add(1) > 1 {
+				t.Error("two leaders at once")
+			}
+			<-ctx.Done()
+			working.Add(-1)
+		}
 		for n := range 3 {
 			l := &link{cell: &shared}
 			links = append(links, l)
 			e := &lease.Election{Lease: state.Cluster{Store: l}.Leader(), Self: fmt.Sprint(n), Problems: problem.NewBoard(slog.New(slog.DiscardHandler))}
-			go e.Run(t.Context(), func(ctx context.Context) {
-				if spells.Add(1); working.Add(1) > 1 {
-					t.Error("two leaders at once")
-				}
-				<-ctx.Done()
-				working.Add(-1)
-			})
+			running.Go(func() { e.Run(t.Context(), lead) })
 		}
 		if synctest.Wait(); working.Load() != 1 {
 			t.Fatal("a new cluster must have a leader at once")
