@@ -99,12 +99,16 @@ func (b *Bus) State(ctx context.Context, unit string) (UnitState, error) {
 		state.Started = time.UnixMicro(int64(micros))
 	}
 	if strings.HasSuffix(unit, ".service") && state.Load == "loaded" {
-		property, err := conn.GetServicePropertyContext(ctx, unit, "NRestarts")
-		if err != nil {
-			return UnitState{}, fmt.Errorf("ask systemd about %s: %w", unit, err)
+		// Two calls cost less than one for a service's hundreds of properties.
+		for _, name := range []string{"NRestarts", "StatusText"} {
+			property, err := conn.GetServicePropertyContext(ctx, unit, name)
+			if err != nil {
+				return UnitState{}, fmt.Errorf("ask systemd about %s: %w", unit, err)
+			}
+			properties[name] = property.Value.Value()
 		}
-		restarts, _ := property.Value.Value().(uint32)
-		state.Restarts = int(restarts)
+		restarts, _ := properties["NRestarts"].(uint32)
+		state.Restarts, state.Status = int(restarts), text("StatusText")
 	}
 	return state, nil
 }

@@ -46,6 +46,8 @@ type UnitState struct {
 	Started    time.Time
 	// Restarts counts the restarts by systemd since the unit was last started by hand.
 	Restarts int
+	// Status is what a service last told systemd about itself.
+	Status string
 }
 
 // Down reports whether the unit is neither running nor about to.

@@ -28,7 +28,6 @@ import (
 	"github.com/keelson/keelson/internal/wire"
 	"github.com/keelson/keelson/nodeup/internal/credential"
 	"github.com/keelson/keelson/nodeup/internal/layout"
-	"github.com/keelson/keelson/nodeup/internal/notify"
 	"github.com/keelson/keelson/nodeup/internal/program"
 	"github.com/keelson/keelson/nodeup/internal/record"
 	"github.com/keelson/keelson/nodeup/internal/render"
@@ -39,6 +38,12 @@ type Services interface {
 	Resources(in render.Input) ([]engine.Resource, error)
 	Checks(ctx context.Context, in render.Input) []render.Check
 	Watch(ctx context.Context)
+}
+
+// FileEvents wakes resources when their files change.
+type FileEvents interface {
+	Set(resources []engine.Resource)
+	Run(ctx context.Context, wake func(...engine.ID))
 }
 
 // Protokube is the wire's client.
@@ -61,6 +66,7 @@ type Options struct {
 	// Executable is the path of the running nodeup.
 	Executable string
 	Services   func(h *host.Host, f *asset.Fetcher, wake func(...engine.ID)) Services
+	Events     FileEvents
 	Dial       func(wire.AgentOptions) (Protokube, error)
 	// Transport carries downloads; nil means the network, through the config's proxy.
 	Transport http.RoundTripper
@@ -85,7 +91,6 @@ type Agent struct {
 	keyPEM   []byte
 
 	loop    atomic.Pointer[engine.Loop]
-	files   *notify.Files
 	client  atomic.Pointer[Protokube] // nil until the first join
 	changes broadcast                 // of the record, the routes or the client
 	recheck chan struct{}
@@ -135,16 +140,13 @@ func (a *Agent) Run(ctx context.Context) (err error) {
 	if a.key, a.keyPEM, err = record.JoinKey(a.Host); err != nil {
 		return err
 	}
-	if a.files, err = notify.New(a.Host); err != nil {
-		return err
-	}
 	loop := engine.NewLoop(ctx, a.observe)
 	a.loop.Store(loop)
 	a.openTimeline(ctx)
 	var tasks sync.WaitGroup
 	for _, task := range []func(context.Context){
 		a.identify, a.link, a.stage, a.renew, a.declare, a.assess, a.report, a.awaitNotice, a.services.Watch,
-		func(ctx context.Context) { a.files.Run(ctx, a.Wake) },
+		func(ctx context.Context) { a.Events.Run(ctx, a.Wake) },
 	} {
 		tasks.Go(func() { task(ctx) })
 	}

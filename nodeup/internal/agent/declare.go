@@ -159,7 +159,7 @@ func (a *Agent) redactor() func() *redact.Redactor {
 // setResources watches first, so that no edit falls between a look and its watch.
 func (a *Agent) setResources(resources []engine.Resource, interrupt bool) error {
 	a.resources = resources
-	a.files.Set(resources)
+	a.Events.Set(resources)
 	return a.loop.Load().Set(resources, interrupt)
 }
 
@@ -178,7 +178,7 @@ func (a *Agent) noteChange(result engine.Result) {
 	a.mu.Lock()
 	repair := result.Drift || a.round.resumed && a.board.view().loaded == nil
 	if strings.HasPrefix(string(result.ID), "asset/") {
-		a.files.Set(a.resources) // Only now are its programs known.
+		a.Events.Set(a.resources) // Only now are its programs known.
 	}
 	redactor := a.round.redactor
 	a.mu.Unlock()

@@ -6,24 +6,20 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net"
 	"net/http"
-	"net/url"
 	"os"
-	"slices"
+	"regexp"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
-
-	"golang.org/x/net/http/httpproxy"
 
 	"github.com/keelson/keelson/internal/nodeconfig"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/internal/report"
 	"github.com/keelson/keelson/internal/versioned"
 	"github.com/keelson/keelson/internal/wire"
+	"github.com/keelson/keelson/nodeup/internal/layout"
 	"github.com/keelson/keelson/nodeup/internal/record"
 )
 
@@ -32,34 +28,6 @@ const (
 	callTimeout = 20 * time.Second
 	maxJoinFile = 1 << 20
 )
-
-// identify asks the cloud at every start, since a stopped machine may come back with another address.
-func (a *Agent) identify(ctx context.Context) {
-	began := a.Host.Now()
-	a.persist(ctx, troubleMetadata, func() error {
-		ctx, cancel := context.WithTimeout(ctx, callTimeout)
-		defer cancel()
-		self, err := a.Metadata.Self(ctx)
-		if err != nil {
-			return fmt.Errorf("read the machine's metadata: %w", err)
-		}
-		a.update(func(r *record.Record) { r.Self = self })
-		a.step("metadata", began)
-		return nil
-	})
-}
-
-func (a *Agent) awaitNotice(ctx context.Context) {
-	for ctx.Err() == nil {
-		if notice, err := a.Metadata.Notice(ctx); err == nil {
-			a.Log.Warn("the cloud will take this machine", "kind", notice.Kind, "deadline", notice.Deadline)
-			a.board.edit(func(b *shown) { b.notice = &notice })
-			poke(a.resend)
-			return
-		}
-		wait(ctx, nil, 5*time.Second)
-	}
-}
 
 // connection is the link's own state.
 type connection struct {
@@ -90,11 +58,25 @@ func (a *Agent) link(ctx context.Context) {
 			}
 		}
 		if ctx.Err() == nil {
-			a.setTrouble(troubleLink, err)
+			a.setTrouble(troubleLink, a.explain(ctx, err))
 		}
 		// After a rotation, or a new balancer, only the store can say where to go.
 		lookUp = errors.Is(err, wire.ErrUntrusted) || errors.Is(err, wire.ErrUnreachable) && time.Since(failing) > time.Minute
 	}
+}
+
+var causedStatus = regexp.MustCompile(`^([A-Z]\w+): (.+)`)
+
+// explain prefers the reason that the machine's own protokube has given systemd for not listening.
+func (a *Agent) explain(ctx context.Context, err error) error {
+	if a.Boot.Role != nodeconfig.ControlPlane || !errors.Is(err, wire.ErrUnreachable) {
+		return err
+	}
+	state, _ := a.Host.Systemd.State(ctx, layout.ProtokubeUnit) // Without it there is no status.
+	if status := causedStatus.FindStringSubmatch(state.Status); status != nil && state.Active == "active" {
+		return report.Because(report.Cause(status[1]), fmt.Errorf("protokube is not serving: %s", status[2]))
+	}
+	return err
 }
 
 func (a *Agent) join(ctx context.Context, c *connection, lookUp bool) error {
@@ -190,44 +172,4 @@ func absorb(r *record.Record, event wire.Event) {
 		r.Trust, r.CA = *event.Trust, cmp.Or(event.Trust.Bundles[pki.Wire], r.CA)
 	}
 	r.Balancer = cmp.Or(event.Balancer, r.Balancer)
-}
-
-func (a *Agent) updateRoutes(delta wire.Routes) {
-	old, byNode := a.routes.Load().Table, map[string]wire.Route{}
-	if !delta.Full {
-		for _, route := range old {
-			byNode[route.Node] = route
-		}
-	}
-	for _, node := range delta.Removed {
-		delete(byNode, node)
-	}
-	for _, route := range delta.Set {
-		byNode[route.Node] = route
-	}
-	table := slices.AppendSeq([]wire.Route{}, maps.Values(byNode))
-	slices.SortFunc(table, func(a, b wire.Route) int { return strings.Compare(a.Node, b.Node) })
-	if old != nil && slices.Equal(table, old) {
-		return
-	}
-	a.routes.Store(&record.Routes{Table: table})
-	a.changes.send()
-	a.setTrouble(troubleRoutes, report.Because(report.AgentFailed, record.WriteRoutes(a.Host, table)))
-}
-
-// transport follows the proxy of the config whose assets are being fetched.
-func (a *Agent) transport() http.RoundTripper {
-	if a.Transport != nil {
-		return a.Transport
-	}
-	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.Proxy = func(req *http.Request) (*url.URL, error) {
-		proxy := a.proxy.Load()
-		if proxy == nil {
-			return http.ProxyFromEnvironment(req)
-		}
-		config := httpproxy.Config{HTTPProxy: proxy.URL, HTTPSProxy: proxy.URL, NoProxy: strings.Join(proxy.NoProxy, ",")}
-		return config.ProxyFunc()(req.URL)
-	}
-	return transport
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/keelson/keelson/internal/host"
 	"github.com/keelson/keelson/internal/wire"
 	"github.com/keelson/keelson/nodeup/internal/agent"
+	"github.com/keelson/keelson/nodeup/internal/notify"
 	"github.com/keelson/keelson/nodeup/internal/record"
 	"github.com/keelson/keelson/nodeup/internal/render"
 )
@@ -81,6 +82,10 @@ func (a *App) run() *cobra.Command {
 	return a.machineCommand("run", "Run the agent", func(ctx context.Context, machine *agent.Agent) error {
 		if bus, ok := a.Host.Systemd.(*host.Bus); ok {
 			bus.Changed = machine.UnitChanged
+		}
+		var err error
+		if machine.Events, err = notify.New(a.Host); err != nil {
+			return err
 		}
 		stop, err := serve(a.Host, machine)
 		if err != nil {

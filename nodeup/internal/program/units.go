@@ -39,6 +39,7 @@ func nodeupUnit() host.Unit {
 func protokubeUnit(program asset.Asset, proxy *nodeconfig.Proxy) host.Unit {
 	options := []host.Option{
 		{Section: "Service", Name: "Type", Value: "exec"},
+		{Section: "Service", Name: "WatchdogSec", Value: "60"},
 		{Section: "Service", Name: "LimitNOFILE", Value: "65536"},
 	}
 	if proxy != nil {
