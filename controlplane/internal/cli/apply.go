@@ -9,6 +9,7 @@ import (
 
 	"github.com/keelson/keelson/controlplane/internal/cluster"
 	"github.com/keelson/keelson/controlplane/internal/document"
+	"github.com/keelson/keelson/controlplane/internal/specstore"
 	"github.com/keelson/keelson/pkg/spec"
 )
 
@@ -38,7 +39,10 @@ func newApply(a *app) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.apply(cmd.Context(), inputs[0], docs, opts)
+		if _, err := a.vet(docs, cluster.Final, true); err != nil {
+			return err
+		}
+		return a.updateTo(cmd.Context(), inputs[0].stored, docs, opts)
 	}
 	return cmd
 }
@@ -67,19 +71,12 @@ func (a *app) applied(in input, prune bool) ([]*document.Document, error) {
 	return docs, nil
 }
 
-func (a *app) apply(ctx context.Context, in input, docs []*document.Document, opts updateOptions) error {
-	if _, err := a.vet(docs, cluster.Final, true); err != nil {
-		return err
-	}
-	c, err := in.stored.Preview(docs)
-	if err == nil && opts.yes {
-		if err = a.preflight(ctx, in.stored, docs, opts); err == nil {
-			c, err = in.stored.Save(ctx, docs)
-		}
-	}
+// updateTo is updateCluster for documents that are not stored yet, and will be only with --yes.
+func (a *app) updateTo(ctx context.Context, stored *specstore.Spec, docs []*document.Document, opts updateOptions) error {
+	c, err := stored.Preview(docs)
 	if err != nil {
 		return err
 	}
-	opts.source = docs
+	opts.source, opts.save = docs, func(ctx context.Context) error { return stored.Save(ctx, docs) }
 	return a.updateCluster(ctx, c, opts)
 }

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -11,7 +10,6 @@ import (
 	"github.com/keelson/keelson/controlplane/internal/cluster"
 	"github.com/keelson/keelson/controlplane/internal/document"
 	"github.com/keelson/keelson/controlplane/internal/specstore"
-	"github.com/keelson/keelson/controlplane/internal/update"
 )
 
 func newCreateCluster(a *app) *cobra.Command {
@@ -64,35 +62,16 @@ func (a *app) createCluster(ctx context.Context, name string, docs []*document.D
 	if len(stored.Documents) > 0 {
 		return fmt.Errorf("cluster %s already exists; to finish or change it, run `keelson update cluster %[1]s`", name)
 	}
-	if opts.yes {
-		if err := a.preflight(ctx, stored, docs, opts); err != nil {
+	if !opts.yes {
+		if err := stored.Save(ctx, docs); err != nil {
 			return err
 		}
+		fmt.Fprintf(a.Stderr, "Stored the spec of %s in %s. To build it, run: keelson update cluster %[1]s --yes --admin\n", name, env.StoreURL)
+		if cloud := docs[0].Text("spec", "cloudProvider"); a.Providers[cloud] == nil {
+			printReport(a.Stderr, report)
+			fmt.Fprintf(a.Stderr, "Warning: this release cannot build clusters on %s, so there is no plan.\n", cloud)
+			return nil
+		}
 	}
-	c, err := stored.Save(ctx, docs)
-	if err != nil {
-		return err
-	}
-	fmt.Fprintf(a.Stderr, "Stored the spec of %s in %s.\n", name, env.StoreURL)
-	cloud := docs[0].Text("spec", "cloudProvider")
-	if _, available := a.Providers[cloud]; !available && !opts.yes {
-		printReport(a.Stderr, report)
-		fmt.Fprintf(a.Stderr, "Warning: this release cannot build clusters on %s, so there is no plan.\n", cloud)
-		return nil
-	}
-	return a.updateCluster(ctx, c, opts)
-}
-
-// preflight refuses, before documents are stored, what the update that follows would refuse at once.
-func (a *app) preflight(ctx context.Context, stored *specstore.Spec, docs []*document.Document, opts updateOptions) error {
-	set, report := cluster.Parse(docs, cluster.Options{Providers: a.Providers})
-	if len(report.Unsupported) > 0 && !opts.ignoreUnsupported {
-		printReport(a.Stderr, report)
-		return errors.New("the spec has unsupported fields, and nothing was stored; remove them, or pass --ignore-unsupported")
-	}
-	c, err := stored.Preview(docs)
-	if err != nil {
-		return err
-	}
-	return update.Preflight(ctx, c, set)
+	return a.updateTo(ctx, stored, docs, opts)
 }

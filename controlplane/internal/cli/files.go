@@ -121,7 +121,7 @@ func (a *app) storeFiles(ctx context.Context, files []string, allow func(d *docu
 		return err
 	}
 	for i, in := range inputs {
-		if _, err := in.stored.Save(ctx, merged[i]); err != nil {
+		if err := in.stored.Save(ctx, merged[i]); err != nil {
 			return err
 		}
 		for _, d := range in.docs {
@@ -165,7 +165,7 @@ func (a *app) proposeSpec(ctx context.Context, stored *specstore.Spec, docs []*d
 		return nil
 	}
 	if yes {
-		if _, err := stored.Save(ctx, docs); err != nil {
+		if err := stored.Save(ctx, docs); err != nil {
 			return err
 		}
 	}

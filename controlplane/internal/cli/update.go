@@ -30,6 +30,8 @@ type updateOptions struct {
 	admin time.Duration
 	// source, if set, is the record's documents as files hold them, so that problems name those files.
 	source []*document.Document
+	// save, if set, stores the record. It runs under the lock, once the spec is known to compile.
+	save func(ctx context.Context) error
 	// roll, if set, makes a rolling update follow.
 	roll *rollOptions
 }
@@ -89,7 +91,7 @@ type updateResult struct {
 	Roll *roll.Plan `json:"roll,omitempty"`
 }
 
-// updateCluster plans from the record as it is in c. With --yes, that must be the stored one.
+// updateCluster plans from the record as it is in c. With --yes, that must be the stored one, or opts.save must store it.
 func (a *app) updateCluster(ctx context.Context, c *access.Cluster, opts updateOptions) error {
 	set, found := cluster.Read(c.Record.Name, c.Record.Documents, a.Providers)
 	if opts.source != nil {
@@ -126,6 +128,11 @@ func (a *app) publish(ctx context.Context, c *access.Cluster, result updateResul
 		u, err := prepare(ctx)
 		if err != nil {
 			return err
+		}
+		if opts.yes && opts.save != nil {
+			if err := opts.save(ctx); err != nil {
+				return err
+			}
 		}
 		if opts.yes {
 			result.Plan, err = u.Apply(ctx)

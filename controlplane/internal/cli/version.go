@@ -3,11 +3,11 @@ package cli
 import (
 	"fmt"
 	"runtime"
-	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
 	"github.com/keelson/keelson/controlplane/internal/cluster"
+	"github.com/keelson/keelson/internal/buildinfo"
 	"github.com/keelson/keelson/internal/state"
 )
 
@@ -20,10 +20,7 @@ func newVersion(a *app) *cobra.Command {
 	}
 	short := cmd.Flags().Bool("short", false, "print only the version")
 	cmd.Run = func(*cobra.Command, []string) {
-		version := "(devel)"
-		if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-			version = info.Main.Version
-		}
+		version := buildinfo.Version()
 		if !*short {
 			version = fmt.Sprintf("keelson %s (%s, %s/%s)\nDefault Kubernetes: %s\nStore format: %d",
 				version, runtime.Version(), runtime.GOOS, runtime.GOARCH, cluster.DefaultVersion, state.Format)

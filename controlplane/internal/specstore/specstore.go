@@ -71,26 +71,31 @@ func (s *Spec) Preview(docs []*document.Document) (*access.Cluster, error) {
 }
 
 // Save stores other documents, all or none, unless the cluster's spec was changed since it was read.
-// It returns the cluster as it now is.
-func (s *Spec) Save(ctx context.Context, docs []*document.Document) (*access.Cluster, error) {
+func (s *Spec) Save(ctx context.Context, docs []*document.Document) error {
 	record, version := s.record, s.version
 	for {
 		c, err := (&Spec{env: s.env, record: record}).Preview(docs)
-		if err != nil || c.Record.Generation == record.Generation {
-			return c, err
+		if err != nil {
+			return err
 		}
-		if _, err = c.State.Record().Put(ctx, c.Record, store.If(version)); !errors.Is(err, store.ErrConflict) {
-			return c, err
+		// Even with nothing to write, success must mean that the store holds these documents.
+		changed := c.Record.Generation != record.Generation
+		if changed {
+			if _, err = c.State.Record().Put(ctx, c.Record, store.If(version)); !errors.Is(err, store.ErrConflict) {
+				return err
+			}
 		}
 		now, nowVersion, err := c.State.Record().Get(ctx)
 		switch {
 		case errors.Is(err, store.ErrNotFound):
-			return nil, fmt.Errorf("cluster %s was deleted meanwhile; nothing was stored", s.Name)
+			return fmt.Errorf("cluster %s was deleted meanwhile; nothing was stored", s.Name)
 		case err != nil:
-			return nil, err
-		case now.UID != record.UID || now.Documents != record.Documents || nowVersion == version:
-			return nil, fmt.Errorf("cluster %s was %w, %s, at %s; nothing was stored: run the command again",
+			return err
+		case now.UID != record.UID || now.Documents != record.Documents || changed && nowVersion == version:
+			return fmt.Errorf("cluster %s was %w, %s, at %s; nothing was stored: run the command again",
 				s.Name, store.ErrConflict, now.Author, now.Edited.Format(time.RFC3339))
+		case !changed:
+			return nil
 		}
 		// Only the record's other fields moved, as they do during a first update.
 		record, version = *now, nowVersion
