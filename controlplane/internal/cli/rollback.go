@@ -81,7 +81,7 @@ func (a *app) restoreSpec(ctx context.Context, args []string, to *state.Revision
 	}
 	docs, err := cluster.Stored(stored.Name, to.Documents)
 	if err == nil {
-		_, err = stored.Save(ctx, docs)
+		err = stored.Save(ctx, docs)
 	}
 	return err
 }
