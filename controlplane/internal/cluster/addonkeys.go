@@ -5,20 +5,8 @@ import (
 
 	"github.com/keelson/keelson/controlplane/internal/chart/upstream"
 	"github.com/keelson/keelson/controlplane/internal/schema"
+	"github.com/keelson/keelson/internal/cloud"
 )
-
-const resourceKeys = " cpuRequest:quantity cpuLimit:quantity memoryRequest:quantity memoryLimit:quantity"
-
-// cloudAddonKeys lists the settings that the clouds' own addons honour, as name:type.
-// The types are those of schema.Typed.
-var cloudAddonKeys = map[string]string{
-	"cloudControllerManager":      "image:string cloudProvider:string logLevel:int concurrentNodeSyncs:int",
-	"networking.amazonvpc":        "env:env imageName:string initImageName:string networkPolicyAgentImage:string",
-	"cloudConfig.awsEBSCSIDriver": "enabled:bool hostNetwork:bool",
-	"cloudConfig.gcpPDCSIDriver":  "enabled:bool defaultStorageClassName:string",
-	"awsLoadBalancerController":   "enabled:bool" + resourceKeys,
-	"podIdentityWebhook":          "enabled:bool replicas:int",
-}
 
 // addAddonKeys gives each addon's field the settings that it honours. Any other is then unknown.
 func addAddonKeys(spec *schema.Field) {
@@ -32,7 +20,7 @@ func addAddonKeys(spec *schema.Field) {
 			add(path, key.Name, key.Type)
 		}
 	}
-	for path, keys := range cloudAddonKeys {
+	for path, keys := range cloud.AddonKeys() {
 		for key := range strings.FieldsSeq(keys) {
 			name, typ, _ := strings.Cut(key, ":")
 			add(path, name, typ)
