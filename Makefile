@@ -1,10 +1,14 @@
 PREFIX ?= /usr/local
 NAME ?= demo.k8s.local
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+# The version is part of the programs, so a new one makes the next roll restart them.
+VERSION ?= $(shell git describe --tags 2>/dev/null || echo 0.1.0-dev)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+ARCHES ?= $(shell go env GOARCH)
 
 export CGO_ENABLED := 0
 # grpcnotrace lets the linker drop unused methods, which is a third of nodeup.
-GOBUILD := go build -tags grpcnotrace -ldflags '-s -w $(LDFLAGS)'
+LINK := -s -w -X github.com/keelson/keelson/internal/buildinfo.version=$(VERSION)
+GOBUILD := go build -tags grpcnotrace -ldflags '$(LINK)'
 PROGRAMS := ./controlplane/cmd/keelson ./nodeup/cmd/nodeup ./protokube/cmd/protokube ./channels/cmd/channels
 
 .PHONY: help build programs up down test e2e bench lint fix generate install dist
@@ -14,6 +18,15 @@ help: ## List the targets
 
 build: ## Build keelson, nodeup, protokube and channels into bin/
 	$(GOBUILD) -o bin/ $(PROGRAMS)
+
+install: ## Install keelson and channels under PREFIX, with the node programs for ARCHES
+	$(GOBUILD) -o '$(DESTDIR)$(PREFIX)/bin/' ./controlplane/cmd/keelson ./channels/cmd/channels
+	for arch in $(ARCHES); do \
+		GOOS=linux GOARCH=$$arch $(GOBUILD) -o '$(DESTDIR)$(PREFIX)'/lib/keelson/linux-$$arch/ ./nodeup/cmd/nodeup ./protokube/cmd/protokube || exit; \
+	done
+
+dist: ## Build reproducible release archives for PLATFORMS into dist/ (needs GNU tar)
+	VERSION='$(VERSION)' PLATFORMS='$(PLATFORMS)' LINK='$(LINK)' scripts/dist
 
 programs: ## Put the bundles and the real programs that tests run into the cache
 	scripts/host-packages
@@ -26,21 +39,21 @@ down: build ## Remove the local cluster
 	bin/keelson delete cluster '$(NAME)' --yes --delete-backups
 
 test: build programs ## Run the unit and integration tests and the first scenario
-	go test -timeout 20m ./...
+	go test -tags grpcnotrace -timeout 20m ./...
 
 e2e: build programs ## Run every cluster scenario (as root; RUN=name for one)
-	go test -tags e2e -count 1 -v -timeout 3h -run '(?i)$(RUN)' ./tests/e2e
+	go test -tags grpcnotrace,e2e -count 1 -v -timeout 3h -run '(?i)$(RUN)' ./tests/e2e
 
 bench: build programs ## Run the benchmarks (as root; RUN=name for one)
-	go test -tags e2e -p 1 -timeout 3h -run '^$$' -bench '(?i)$(RUN)' ./...
+	go test -tags grpcnotrace,e2e -p 1 -timeout 3h -run '^$$' -bench '(?i)$(RUN)' ./...
 
 lint: ## Run golangci-lint and go vet
 	golangci-lint run
-	go vet -tags e2e ./...
+	go vet -tags grpcnotrace,e2e ./...
 
 generate: ## Write the field descriptions and the generated docs again
-	KEELSON_GENERATE=1 go test -count 1 -run AreCurrent ./controlplane/internal/cluster
-	KEELSON_GENERATE=1 go test -count 1 -run AreCurrent ./controlplane/internal/cli
+	KEELSON_GENERATE=1 go test -tags grpcnotrace -count 1 -run AreCurrent ./controlplane/internal/cluster
+	KEELSON_GENERATE=1 go test -tags grpcnotrace -count 1 -run AreCurrent ./controlplane/internal/cli
 
 fix: generate ## Repair what lint can repair
 	golangci-lint run --fix
