@@ -67,7 +67,7 @@ func Resolve(ctx context.Context, o Options) (*Bundle, error) {
 	return bundle, nil
 }
 
-// Programs puts in the cache the bundle's programs, and those that its Kubernetes images hold, to run on this host.
+// Programs puts in the cache the bundle's programs, those that its Kubernetes images hold, and kubeadm, to run on this host.
 // Unlike a whole local bundle, they never need root.
 func Programs(ctx context.Context, o Options) ([]asset.Asset, error) {
 	o.Local = true
@@ -75,7 +75,7 @@ func Programs(ctx context.Context, o Options) ([]asset.Asset, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r.gather(ctx, r.programJobs(append([]string{pin.APIServer, pin.ControllerManager, pin.Scheduler, pin.Proxy}, programNames...)))
+	return r.gather(ctx, r.programJobs(append([]string{pin.APIServer, pin.ControllerManager, pin.Scheduler, pin.Proxy, "kubeadm"}, programNames...)))
 }
 
 // InRegistry returns an image's reference in the spec's assets.containerRegistry, or ref itself if that is empty.
