@@ -56,10 +56,12 @@ func (e Env) Open(ctx context.Context, name string) (*Cluster, error) {
 	s := state.Open(e.Store, name)
 	record, _, err := s.Record().Get(ctx)
 	if errors.Is(err, store.ErrNotFound) {
-		if _, _, err := store.Read(ctx, s.Store, "config"); err == nil {
+		// A config that cannot be read is not proof that there is none.
+		if _, _, err = store.Read(ctx, s.Store, "config"); err == nil {
 			return nil, fmt.Errorf("cluster %s in %s %w", name, e.StoreURL, ErrForeign)
+		} else if errors.Is(err, store.ErrNotFound) {
+			return nil, fmt.Errorf("%s in %s: %w", name, e.StoreURL, ErrNoCluster)
 		}
-		return nil, fmt.Errorf("%s in %s: %w", name, e.StoreURL, ErrNoCluster)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cluster %s: %w", name, err)
@@ -70,6 +72,19 @@ func (e Env) Open(ctx context.Context, name string) (*Cluster, error) {
 // With returns the cluster that a record describes, which need not be stored.
 func (e Env) With(record *state.Record) *Cluster {
 	return &Cluster{Env: e, State: state.Open(e.Store, record.Name), Record: record, revisions: map[int]*state.Revision{}}
+}
+
+// Current fails unless the store still holds the spec that c was opened with. A command that waited for the lock
+// asks it, so that it neither undoes the change of the one before it nor revives a deleted cluster.
+func (c *Cluster) Current(ctx context.Context) error {
+	now, _, err := c.State.Record().Get(ctx)
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		return fmt.Errorf("cluster %s was deleted meanwhile", c.Record.Name)
+	case err == nil && (now.UID != c.Record.UID || now.Documents != c.Record.Documents):
+		return fmt.Errorf("cluster %s was %w, %s; run the command again", c.Record.Name, store.ErrConflict, now.Author)
+	}
+	return err
 }
 
 // Revision reads a revision, once. The caller must not change it.

@@ -59,8 +59,8 @@ func (a *app) createCluster(ctx context.Context, name string, docs []*document.D
 	if err != nil {
 		return err
 	}
-	if len(stored.Documents) > 0 {
-		return fmt.Errorf("cluster %s already exists; to finish or change it, run `keelson update cluster %[1]s`", name)
+	if len(stored.Documents) > 0 && (!opts.yes || !stored.Unfinished(docs)) {
+		return fmt.Errorf("cluster %s already exists; to build or update it, run `keelson update cluster %[1]s`", name)
 	}
 	if !opts.yes {
 		if err := stored.Save(ctx, docs); err != nil {

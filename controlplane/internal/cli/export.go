@@ -12,6 +12,7 @@ import (
 
 	"github.com/keelson/keelson/controlplane/internal/access"
 	"github.com/keelson/keelson/controlplane/internal/kubeconfig"
+	"github.com/keelson/keelson/controlplane/internal/specstore"
 	"github.com/keelson/keelson/internal/nodeconfig"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/pkg/spec"
@@ -45,16 +46,43 @@ func newExportKubeconfig(a *app) *cobra.Command {
 		Example: `  keelson export kubeconfig demo.k8s.local --admin
   keelson export kubeconfig demo.k8s.local --user my-oidc --internal`,
 		Args: cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			c, err := a.open(cmd.Context(), args)
-			if err != nil {
-				return err
-			}
-			return a.exportKubeconfig(cmd.Context(), c, opts)
-		},
 	}
 	opts.addFlags(cmd)
+	all := cmd.Flags().Bool("all", false, "add every cluster of the store that Keelson has built")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *all && len(args) > 0 {
+			return errors.New("--all takes no cluster's name")
+		} else if *all {
+			return a.exportAll(cmd.Context(), opts)
+		}
+		c, err := a.open(cmd.Context(), args)
+		if err != nil {
+			return err
+		}
+		return a.exportKubeconfig(cmd.Context(), c, opts)
+	}
 	return cmd
+}
+
+func (a *app) exportAll(ctx context.Context, opts exportOptions) error {
+	env, err := a.env(ctx)
+	if err != nil {
+		return err
+	}
+	names, err := specstore.Names(ctx, env)
+	errs := []error{err}
+	for _, name := range names {
+		c, err := env.Open(ctx, name)
+		if err == nil {
+			err = a.exportKubeconfig(ctx, c, opts)
+		}
+		if errors.Is(err, access.ErrForeign) || errors.Is(err, access.ErrNotPublished) {
+			fmt.Fprintln(a.Stderr, "Skipped:", err)
+		} else {
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
 }
 
 func (a *app) exportKubeconfig(ctx context.Context, c *access.Cluster, opts exportOptions) error {

@@ -109,6 +109,19 @@ func newGetAll(a *app) *cobra.Command {
 	return cmd
 }
 
+// withGetAll makes `get -o yaml` mean `get all -o yaml`, as in kOps.
+func withGetAll(a *app, get *cobra.Command) *cobra.Command {
+	all := newGetAll(a)
+	get.Flags().AddFlagSet(all.Flags())
+	get.RunE = func(cmd *cobra.Command, _ []string) error {
+		if cmd.Flags().NFlag() == 0 {
+			return cmd.Help()
+		}
+		return all.RunE(cmd, nil)
+	}
+	return get
+}
+
 func fullFlag(cmd *cobra.Command) *bool {
 	return cmd.Flags().Bool("full", false, "with -o yaml or json, show the defaults too")
 }

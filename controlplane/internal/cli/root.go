@@ -66,6 +66,7 @@ func newRoot(a *app) *cobra.Command {
 	root.PersistentFlags().StringVar(&a.nameFlag, "name", "", "cluster name (else KEELSON_CLUSTER_NAME or KOPS_CLUSTER_NAME)")
 	root.AddCommand(commands(a)...)
 	addCompletion(a, root)
+	addRefusals(root)
 	return root
 }
 

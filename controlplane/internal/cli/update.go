@@ -125,6 +125,11 @@ func (a *app) updateCluster(ctx context.Context, c *access.Cluster, opts updateO
 // publish plans an update, or with --yes makes it and the roll that may follow it, under one hold of the lock.
 func (a *app) publish(ctx context.Context, c *access.Cluster, result updateResult, opts updateOptions, prepare func(context.Context) (*update.Update, error)) error {
 	work := func(ctx context.Context) error {
+		if opts.yes && opts.save == nil {
+			if err := c.Current(ctx); err != nil {
+				return err
+			}
+		}
 		u, err := prepare(ctx)
 		if err != nil {
 			return err

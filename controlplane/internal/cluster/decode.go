@@ -102,6 +102,9 @@ func (c *checker) judge(cloudName, kind string) func(string, *schema.Field) (sch
 		provider, available := c.opts.Providers[cloudName]
 		switch h, ok := provider.(honourer); {
 		case ok && slices.Contains(h.Honours(), FieldPath(kind, path)):
+		// Without its pod network a cluster would get another, which is not harmless.
+		case !slices.Contains(f.Clouds, cloudName) && strings.HasPrefix(path, "spec.networking."):
+			return schema.Unsupported, "this pod network works only on " + strings.Join(f.Clouds, " and ")
 		case !slices.Contains(f.Clouds, cloudName):
 			return schema.Obsolete, "it applies only on " + strings.Join(f.Clouds, " and ")
 		case available:
@@ -130,6 +133,7 @@ func (c *checker) checkCloud() {
 }
 
 // completeForCloud adds the provider's defaults to a sound spec, and checks the addresses that it chose.
+// A line of the provider's error is placed by its start: "spec.PATH: ", which may follow "group NAME: ".
 func (c *checker) completeForCloud() {
 	provider := c.opts.Providers[c.Cluster.Spec.CloudProvider]
 	if provider == nil || len(c.report.Errors) > 0 {
@@ -142,6 +146,11 @@ func (c *checker) completeForCloud() {
 	}
 	for line := range strings.SplitSeq(err.Error(), "\n") {
 		p := c.spec.at("cloudProvider")
+		for _, g := range c.Groups {
+			if rest, ok := strings.CutPrefix(line, "group "+g.Metadata.Name+": "); ok {
+				p, line = c.sources[g], rest
+			}
+		}
 		if path, message, ok := strings.Cut(line, ": "); ok && strings.HasPrefix(path, "spec.") && !strings.Contains(path, " ") {
 			p.path, line = path, message
 		}

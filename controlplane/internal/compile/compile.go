@@ -48,7 +48,8 @@ func Revision(in Input) (*state.Revision, error) {
 		Addons:  in.Addons,
 	}
 	for _, addon := range in.Cluster.Spec.Addons {
-		if addon.Manifest != "" {
+		// A path is on this computer, so its addons are among the revision's own.
+		if strings.Contains(addon.Manifest, "://") {
 			revision.Channels = append(revision.Channels, addon.Manifest)
 		}
 	}

@@ -4,13 +4,16 @@ package kubeconfig
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"syscall"
 
 	"github.com/google/renameio/v2"
 	"k8s.io/client-go/tools/clientcmd"
@@ -32,24 +35,23 @@ type Entry struct {
 // File is a kubeconfig on disk.
 type File struct {
 	Path string
+	// others are the rest of KUBECONFIG, which may hold the user that an entry names.
+	others []string
 	// owner is who called sudo, if it was used. What is created belongs to them.
 	owner *user.User
 }
 
 // Find returns the file at path, else the first of KUBECONFIG, else the one in the calling user's home.
 func Find(path string) (File, error) {
-	f := File{Path: path}
+	var f File
 	if name := os.Getenv("SUDO_USER"); name != "" && os.Geteuid() == 0 {
 		var err error
 		if f.owner, err = user.Lookup(name); err != nil {
 			return f, fmt.Errorf("look up the user who called sudo: %w", err)
 		}
 	}
-	for _, listed := range filepath.SplitList(os.Getenv(clientcmd.RecommendedConfigPathEnvVar)) {
-		if f.Path == "" {
-			f.Path = listed
-		}
-	}
+	f.others = filepath.SplitList(os.Getenv(clientcmd.RecommendedConfigPathEnvVar))
+	f.Path = cmp.Or(path, cmp.Or(f.others...))
 	if f.Path != "" {
 		return f, nil
 	}
@@ -70,7 +72,7 @@ func (f File) Merge(e Entry) error {
 		context := orNew(config.Contexts, e.Name)
 		context.Cluster = e.Name
 		switch {
-		case e.User != "" && config.AuthInfos[e.User] == nil:
+		case e.User != "" && config.AuthInfos[e.User] == nil && !f.userElsewhere(e.User):
 			return fmt.Errorf("there is no user %q", e.User)
 		case e.User != "":
 			context.AuthInfo = e.User
@@ -83,8 +85,18 @@ func (f File) Merge(e Entry) error {
 	})
 }
 
+func (f File) userElsewhere(name string) bool {
+	return slices.ContainsFunc(f.others, func(path string) bool {
+		config, err := clientcmd.LoadFromFile(path)
+		return err == nil && config.AuthInfos[name] != nil
+	})
+}
+
 // Remove takes out the entries of a name, if its cluster has this CA: a namesake from another store stays.
 func (f File) Remove(name string, ca []byte) error {
+	if info, err := os.Stat(f.Path); errors.Is(err, fs.ErrNotExist) || err == nil && !info.Mode().IsRegular() {
+		return nil
+	}
 	return f.edit(func(config *api.Config) error {
 		if cluster := config.Clusters[name]; cluster == nil || !bytes.Contains(cluster.CertificateAuthorityData, ca) {
 			return errUnchanged
@@ -109,49 +121,69 @@ func orNew[T any](m map[string]*T, name string) *T {
 }
 
 func (f File) edit(change func(*api.Config) error) error {
-	config, err := clientcmd.LoadFromFile(f.Path)
-	if errors.Is(err, fs.ErrNotExist) {
-		config, err = api.NewConfig(), nil
-	}
-	if err == nil {
-		err = change(config)
-	}
-	if err == nil {
-		err = f.write(config)
-	}
-	if err != nil && !errors.Is(err, errUnchanged) {
+	if err := f.rewrite(change); err != nil && !errors.Is(err, errUnchanged) {
 		return fmt.Errorf("kubeconfig %s: %w", f.Path, err)
 	}
 	return nil
 }
 
-// write replaces the file in one step, through a symbolic link if it is one.
-func (f File) write(config *api.Config) error {
-	data, err := clientcmd.Write(*config)
-	if err != nil {
-		return err
-	}
+// rewrite replaces the file in one step, through a symbolic link if it is one.
+func (f File) rewrite(change func(*api.Config) error) error {
 	path := f.Path
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
-	created := []string{path}
-	if _, err := os.Stat(filepath.Dir(path)); err != nil {
-		created = append(created, filepath.Dir(path))
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return errors.New("is not a regular file")
 	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+	dir, err := f.lock(filepath.Dir(path))
+	if err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(path, data, 0o600); err != nil || f.owner == nil {
+	defer dir.Close()
+	config, err := clientcmd.LoadFromFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		config, err = api.NewConfig(), nil
+	}
+	if err != nil {
 		return err
+	}
+	if err := change(config); err != nil {
+		return err
+	}
+	data, err := clientcmd.Write(*config)
+	if err != nil {
+		return err
+	}
+	if err := renameio.WriteFile(path, data, 0o600); err != nil {
+		return err
+	}
+	return f.give(path)
+}
+
+// lock makes a directory if need be, and keeps other exports out of it until the result is closed.
+// The file itself cannot be locked, because it is replaced.
+func (f File) lock(dir string) (*os.File, error) {
+	if _, err := os.Stat(dir); err != nil {
+		if err := cmp.Or(os.MkdirAll(dir, 0o700), f.give(dir)); err != nil {
+			return nil, err
+		}
+	}
+	held, err := os.Open(dir)
+	if err == nil {
+		_ = syscall.Flock(int(held.Fd()), syscall.LOCK_EX) // NFS cannot lock a directory; there the last export wins.
+	}
+	return held, err
+}
+
+func (f File) give(path string) error {
+	if f.owner == nil {
+		return nil
 	}
 	uid, uidErr := strconv.Atoi(f.owner.Uid)
 	gid, gidErr := strconv.Atoi(f.owner.Gid)
-	err = errors.Join(uidErr, gidErr)
-	for _, name := range created {
-		if err == nil {
-			err = os.Lchown(name, uid, gid)
-		}
+	if err := errors.Join(uidErr, gidErr); err != nil {
+		return err
 	}
-	return err
+	return os.Lchown(path, uid, gid)
 }

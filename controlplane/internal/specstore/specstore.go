@@ -50,10 +50,34 @@ func OpenOrNew(ctx context.Context, env access.Env, name string) (*Spec, error) 
 	if !errors.Is(err, access.ErrNoCluster) {
 		return s, err
 	}
+	if err := vacant(ctx, env, name); err != nil {
+		return nil, err
+	}
 	id := make([]byte, 16)
 	rand.Read(id)
 	record := state.Record{Version: state.Format, Name: name, UID: fmt.Sprintf("%x", id), Created: time.Now().UTC()}
 	return &Spec{Name: name, env: env, record: record}, nil
+}
+
+// leftovers are what a deleted cluster leaves in the store, or what its machines write until they are gone.
+var leftovers = []string{state.BackupsPrefix, state.LockKey, state.ReportsPrefix, "leases/", "bindings.json", "etcd/"}
+
+// vacant refuses a name whose folder holds anything else: deleting the cluster would delete that too.
+func vacant(ctx context.Context, env access.Env, name string) error {
+	entries, err := state.Open(env.Store, name).Store.List(ctx, "")
+	for _, entry := range entries {
+		if !slices.ContainsFunc(leftovers, func(prefix string) bool { return strings.HasPrefix(entry.Key, prefix) }) {
+			return fmt.Errorf("%s already holds %s/%s, which a new cluster must not take over; choose another name or store, or empty that folder",
+				env.StoreURL, name, entry.Key)
+		}
+	}
+	return err
+}
+
+// Unfinished reports whether the store holds just these documents, for a cluster whose first update has not ended.
+func (s *Spec) Unfinished(docs []*document.Document) bool {
+	c, err := s.Preview(docs)
+	return err == nil && c.Record.Generation == s.record.Generation && !s.record.EtcdPermitted
 }
 
 // Preview returns the cluster as it would be with other documents, and stores nothing.

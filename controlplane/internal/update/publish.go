@@ -38,6 +38,9 @@ func (u *Update) settle(ctx context.Context, next *state.Revision) error {
 	}
 	next.Number = slices.Max(append(numbers, u.Assignments.Published)) + 1
 	next.Created, next.Author = time.Now().UTC().Truncate(time.Second), access.Author()
+	if r := u.cluster.Record; r.Author != next.Author && r.Documents == next.Documents && (u.Previous == nil || r.Documents != u.Previous.Documents) {
+		next.Author += ", from an edit by " + r.Author
+	}
 	if next.Changes, err = summary(u.Previous, next); err != nil {
 		return err
 	}
