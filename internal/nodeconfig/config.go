@@ -162,6 +162,13 @@ type EtcdMember struct {
 	MemoryBytes int64             `json:"memoryBytes,omitempty"`
 }
 
+// EtcdDomain ends the names of etcd's members. No DNS server knows it.
+const EtcdDomain = ".etcd.keelson.internal"
+
+// EtcdName returns the name by which a machine with the role APIServer reaches a member.
+// nodeup keeps it in /etc/hosts, so the member can move to another machine without a restart of the API server.
+func EtcdName(cluster, member string) string { return member + "." + cluster + EtcdDomain }
+
 // EtcdPorts returns the client and peer ports of an etcd cluster: main, events or leases.
 func EtcdPorts(cluster string) (client, peer int) {
 	switch cluster {

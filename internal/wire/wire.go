@@ -42,7 +42,12 @@ type Event struct {
 	Command *Command `json:"command,omitempty"`
 	// Balancer is the balancer's internal address.
 	Balancer string `json:"balancer,omitempty"`
+	// Etcd goes only to machines with the role APIServer.
+	Etcd *EtcdAddresses `json:"etcd,omitempty"`
 }
+
+// EtcdAddresses maps the nodeconfig.EtcdName of each member that has a machine to its address.
+type EtcdAddresses map[string]string
 
 // Trust is the public side of the cluster's keys. It moves apart from revisions, and never back.
 type Trust struct {

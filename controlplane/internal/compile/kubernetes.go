@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/keelson/keelson/controlplane/internal/component"
 	"github.com/keelson/keelson/internal/nodeconfig"
@@ -58,7 +59,7 @@ func (in *Input) control(role spec.Role) *nodeconfig.Control {
 	}
 	c := &in.Cluster.Spec
 	control := &nodeconfig.Control{
-		APIServer:  component.APIServer(in.Cluster, in.apiServerFlags()),
+		APIServer:  component.APIServer(in.Cluster, in.apiServerFlags(role)),
 		SANs:       in.sans(),
 		Encryption: in.Encryption,
 	}
@@ -81,7 +82,7 @@ func (in *Input) control(role spec.Role) *nodeconfig.Control {
 	return control
 }
 
-func (in *Input) apiServerFlags() nodeconfig.Flags {
+func (in *Input) apiServerFlags(role spec.Role) nodeconfig.Flags {
 	c := &in.Cluster.Spec
 	issuer := in.Platform.Issuer
 	if issuer == "" {
@@ -109,15 +110,28 @@ func (in *Input) apiServerFlags() nodeconfig.Flags {
 		values["authorization-mode"] = "AlwaysAllow"
 	}
 	for _, etcd := range c.EtcdClusters {
-		port, _ := nodeconfig.EtcdPorts(etcd.Name)
-		switch url := fmt.Sprintf("https://127.0.0.1:%d", port); etcd.Name {
+		switch urls := etcdServers(role, etcd); etcd.Name {
 		case "main":
-			values["etcd-servers"] = url
+			values["etcd-servers"] = strings.Join(urls, ",")
 		case "events":
-			values["etcd-servers-overrides"] = "/events#" + url
+			values["etcd-servers-overrides"] = "/events#" + strings.Join(urls, ";")
 		}
 	}
 	return flags(values)
+}
+
+// etcdServers returns the machine's own member or, for an API server without one, every member.
+func etcdServers(role spec.Role, etcd spec.EtcdCluster) []string {
+	port, _ := nodeconfig.EtcdPorts(etcd.Name)
+	if role == spec.RoleControlPlane {
+		return []string{fmt.Sprintf("https://127.0.0.1:%d", port)}
+	}
+	var urls []string
+	for _, m := range etcd.Members {
+		urls = append(urls, fmt.Sprintf("https://%s:%d", nodeconfig.EtcdName(etcd.Name, m.Name), port))
+	}
+	slices.Sort(urls)
+	return urls
 }
 
 // ProxyFlags returns kube-proxy's flags.

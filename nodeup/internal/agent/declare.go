@@ -15,6 +15,7 @@ import (
 	"github.com/keelson/keelson/internal/host"
 	"github.com/keelson/keelson/internal/nodeconfig"
 	"github.com/keelson/keelson/internal/report"
+	"github.com/keelson/keelson/internal/wire"
 	"github.com/keelson/keelson/nodeup/internal/credential"
 	"github.com/keelson/keelson/nodeup/internal/facts"
 	"github.com/keelson/keelson/nodeup/internal/record"
@@ -31,6 +32,7 @@ type inputs struct {
 	credentials      *credential.Set
 	self             cloud.Machine
 	balancer         string
+	etcd             *wire.EtcdAddresses
 	routes           *record.Routes
 	facts            facts.Facts
 }
@@ -57,7 +59,7 @@ func (a *Agent) inputs() (inputs, error) {
 	r := a.record.Get()
 	in := inputs{
 		config: r.Revision.Applied.Config, lastGood: r.Revision.LastGood.Config, credentials: r.Credentials,
-		self: r.Self, balancer: r.Balancer, routes: a.routes.Load(),
+		self: r.Self, balancer: r.Balancer, etcd: r.Etcd, routes: a.routes.Load(),
 	}
 	in.self.Node = cmp.Or(r.Identity.Node, r.Self.Node)
 	var err error
@@ -76,6 +78,9 @@ func (a *Agent) graph(in inputs) ([]engine.Resource, *render.Input, error) {
 	input := render.Input{
 		Config: in.config, Facts: in.facts, Self: in.self, Balancer: in.balancer, Routes: in.routes.Table,
 		Credentials: in.credentials.Rendering(in.config),
+	}
+	if in.etcd != nil {
+		input.Etcd = *in.etcd
 	}
 	services, err := a.services.Resources(input)
 	if err != nil {

@@ -171,5 +171,5 @@ func absorb(r *record.Record, event wire.Event) {
 	if event.Trust != nil && event.Trust.Serial >= r.Trust.Serial {
 		r.Trust, r.CA = *event.Trust, cmp.Or(event.Trust.Bundles[pki.Wire], r.CA)
 	}
-	r.Balancer = cmp.Or(event.Balancer, r.Balancer)
+	r.Balancer, r.Etcd = cmp.Or(event.Balancer, r.Balancer), cmp.Or(event.Etcd, r.Etcd)
 }

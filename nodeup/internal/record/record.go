@@ -43,6 +43,8 @@ type Record struct {
 	// Balancer and CA say where protokube is, and how to recognise it.
 	Balancer string `json:"balancer,omitempty"`
 	CA       string `json:"ca,omitempty"`
+	// Etcd is set only on a machine with the role APIServer.
+	Etcd *wire.EtcdAddresses `json:"etcd,omitempty"`
 	// Trust is the latest that was announced. Credentials follow it.
 	Trust       wire.Trust      `json:"trust,omitzero"`
 	Credentials *credential.Set `json:"credentials"`

@@ -42,13 +42,14 @@ type Input struct {
 	Self   cloud.Machine
 	// Balancer is the balancer's internal address or name.
 	Balancer string
+	Etcd     wire.EtcdAddresses
 	// Routes is the whole table of pod routes, or nil if none has ever arrived.
 	Routes      []wire.Route
 	Credentials layout.Credentials
 }
 
 func (in Input) system() system.Input {
-	return system.Input{Config: in.Config, Facts: in.Facts, Address: in.Self.Address, Balancer: in.Balancer}
+	return system.Input{Config: in.Config, Facts: in.Facts, Address: in.Self.Address, Balancer: in.Balancer, Etcd: in.Etcd}
 }
 
 func (in Input) network() network.Input {

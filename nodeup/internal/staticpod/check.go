@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/internal/host"
+	"github.com/keelson/keelson/internal/nodeconfig"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/internal/report"
 	"github.com/keelson/keelson/internal/wire"
@@ -75,7 +76,7 @@ func Checks(ctx context.Context, h *host.Host, runtime *containerd.Runtime, pods
 		case i > 0 && checks[0].Err != nil:
 			check.Err, check.Crashing = health.Waiting(report.CauseOf(checks[0].Err, cause), "the API server", nil), false
 		case i == 0:
-			if err := p.ProbeEtcd(ctx, h); err != nil && p.usesLocalEtcd() {
+			if err := p.ProbeEtcd(ctx, h); err != nil && p.usesOurEtcd() {
 				check.Err, check.Crashing = health.Waiting(report.EtcdNoQuorum, "etcd", err), false
 			}
 		}
@@ -84,10 +85,10 @@ func Checks(ctx context.Context, h *host.Host, runtime *containerd.Runtime, pods
 	return checks
 }
 
-// usesLocalEtcd is false if the spec points the API server elsewhere, in which case that may be the fault.
-func (p *Pod) usesLocalEtcd() bool {
+// usesOurEtcd is false if the spec points the API server elsewhere, in which case that may be the fault.
+func (p *Pod) usesOurEtcd() bool {
 	servers := overlay.Value(p.flags, "etcd-servers", "")
-	return strings.Contains(servers, "//127.0.0.1:") || strings.Contains(servers, "//localhost:")
+	return strings.Contains(servers, "//127.0.0.1:") || strings.Contains(servers, "//localhost:") || strings.Contains(servers, nodeconfig.EtcdDomain)
 }
 
 // check also reports whether the program refused its command line, which no outage explains.

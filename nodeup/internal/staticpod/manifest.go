@@ -107,6 +107,10 @@ func (p *Pod) newManifest(args []string, env map[string]string, component nodeco
 	spec := podSpec{HostNetwork: true, Priority: nodeCritical, PriorityClassName: "system-node-critical"}
 	spec.SecurityContext.SeccompProfile.Type = "RuntimeDefault"
 	spec.Volumes, c.VolumeMounts = volumesFor(p.flags)
+	if p.followsHosts {
+		spec.Volumes = append(spec.Volumes, volume{"hosts", hostPath{hostsCopy, "File"}})
+		c.VolumeMounts = append(c.VolumeMounts, mount{"hosts", hostsPath, true})
+	}
 	spec.Containers = []container{c}
 	labels := map[string]string{"k8s-app": name, "component": name, "tier": "control-plane"}
 	return manifest{APIVersion: "v1", Kind: "Pod", Metadata: metadata{Name: name, Namespace: "kube-system", Labels: labels}, Spec: spec}

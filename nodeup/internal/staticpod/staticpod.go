@@ -45,6 +45,8 @@ type Pod struct {
 	assets   []nodeconfig.File
 	manifest host.File
 	digest   string
+	// followsHosts is set for an API server that finds etcd by name.
+	followsHosts bool
 }
 
 // Pods renders the pods of a config, the API server first. A worker has none.
@@ -66,7 +68,7 @@ func Pods(in Input) ([]*Pod, error) {
 		if c.component == nil {
 			continue
 		}
-		pod := &Pod{Name: c.name, Image: c.component.Image}
+		pod := &Pod{Name: c.name, Image: c.component.Image, followsHosts: in.Config.Role == nodeconfig.APIServer}
 		err := c.prepare(pod, in, *c.component)
 		if err == nil {
 			err = pod.render(in, *c.component)
@@ -89,6 +91,10 @@ func (p *Pod) Resources(h *host.Host, needs ...engine.ID) []engine.Resource {
 	manifest.Requires = append(slices.Clone(needs), p.Name.ID(), containerd.ImageID(p.Image), host.DirID(kubelet.ManifestDir))
 	for _, file := range p.files {
 		resources, manifest.Requires = append(resources, h.File(file)), append(manifest.Requires, host.FileID(file.Path))
+	}
+	if p.followsHosts {
+		hosts := copyHosts(h)
+		resources, manifest.Requires = append(resources, hosts), append(manifest.Requires, hosts.ID())
 	}
 	for _, file := range p.assets {
 		manifest.Requires = append(manifest.Requires, host.FileID(file.Path))

@@ -30,7 +30,7 @@ const (
 	lookupTimeout = 5 * time.Second
 )
 
-// Hosts keeps the API's name in /etc/hosts. While the balancer's addresses cannot be learnt, the old ones stay.
+// Hosts keeps the names of the API and of etcd in /etc/hosts. While the balancer's addresses cannot be learnt, the old ones stay.
 func (s *System) Hosts(in Input) engine.Resource {
 	target := in.Balancer
 	if in.Config.Control != nil {
@@ -48,6 +48,9 @@ func (s *System) Hosts(in Input) engine.Resource {
 		var lines []string
 		for _, address := range addresses {
 			lines = append(lines, address.Unmap().String()+" "+nodeconfig.APIName(in.Config.Cluster)+ourMark)
+		}
+		for name, address := range in.Etcd {
+			lines = append(lines, address+" "+name+ourMark)
 		}
 		return slices.Sorted(slices.Values(lines)), nil
 	})

@@ -19,6 +19,9 @@ func (in Input) Proxy() map[string]string {
 		return nil
 	}
 	var direct []string
+	if in.Config.Role == nodeconfig.APIServer {
+		direct = append(direct, nodeconfig.EtcdDomain)
+	}
 	for _, name := range slices.Concat(
 		[]string{"localhost", "127.0.0.1", ".svc", nodeconfig.APIName(in.Config.Cluster), in.Address, network.PodCIDR, network.ServiceCIDR},
 		network.Blocked, proxy.NoProxy,

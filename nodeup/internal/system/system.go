@@ -20,6 +20,8 @@ type Input struct {
 	Facts  facts.Facts
 	// Address is the machine's own, and Balancer the balancer's internal address or name.
 	Address, Balancer string
+	// Etcd maps the names of etcd's members to their addresses.
+	Etcd map[string]string
 }
 
 // System declares one host's settings.

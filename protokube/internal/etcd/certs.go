@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keelson/keelson/internal/nodeconfig"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/internal/report"
 )
@@ -39,7 +40,7 @@ func (m *member) renew(in Inputs, self identity) error {
 		file, keyset, caFile string
 		leaf                 pki.Leaf
 	}{
-		{serverFile, pki.EtcdClients, clientCAFile, pki.Leaf{CommonName: subject, Names: append(addresses, "localhost"), Server: true}},
+		{serverFile, pki.EtcdClients, clientCAFile, pki.Leaf{CommonName: subject, Names: append(addresses, "localhost", nodeconfig.EtcdName(m.cluster, name)), Server: true}},
 		// etcd checks a caller's address against its certificate, and the caller checks the name that it dialled.
 		{peerFile, pki.EtcdPeers, peerCAFile, pki.Leaf{CommonName: subject, Names: append(addresses, peerName(m.cluster, name, generation)), Server: true, Client: true}},
 		{managerFile, pki.EtcdClients, clientCAFile, pki.Leaf{CommonName: "protokube", Client: true}},

@@ -77,7 +77,7 @@ func (v *view) serving(name string) bool {
 // peerName is a member's stable name. It holds the generation, so a disk from before a restore
 // can neither find the members of the new generation nor pass their check of its certificate.
 func peerName(cluster, member string, generation int) string {
-	return fmt.Sprintf("%s.%s.g%d.etcd.keelson.internal", member, cluster, generation)
+	return fmt.Sprintf("%s.%s.g%d%s", member, cluster, generation, nodeconfig.EtcdDomain)
 }
 
 func peerURL(cluster, member string, generation int) string {

@@ -173,7 +173,7 @@ func openCluster(t testing.TB, path, subnet string) *cluster {
 func (c *cluster) publish(edit func(*state.Revision)) int {
 	return must(c.state.Assignments().Update(context.Background(), func(a *state.Assignments) error {
 		a.Version, a.Published, a.Launch = 1, a.Published+1, map[string]int{}
-		r := &state.Revision{Version: 1, Number: a.Published, Groups: map[string]state.Group{}, Etcd: []state.EtcdCluster{{Name: "main"}}}
+		r := &state.Revision{Version: 1, Number: a.Published, Groups: map[string]state.Group{}, Etcd: []state.EtcdCluster{{Name: "main", Members: map[string]string{"a": "control"}}}}
 		for group, role := range roles() {
 			config := &nodeconfig.Config{Version: 1, Cluster: "test.k8s.local", Group: group, Role: role, CertificateLifetime: time.Hour}
 			config.KubernetesVersion = fmt.Sprint("1.34.", a.Published)

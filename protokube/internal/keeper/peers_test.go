@@ -161,6 +161,26 @@ func TestWatchCarriesOnlyWhatChanged(t *testing.T) {
 	must(w.Join(t.Context()))
 }
 
+func TestAPIServersLearnWhereEtcdIs(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	p := c.start(1)
+	c.join(p, "cp1", "control")
+	if e := <-c.join(p, "w", "nodes").watch(t.Context()); e.Etcd != nil {
+		t.Errorf("a worker is told %v", *e.Etcd)
+	}
+	events := c.join(p, "api", "api").watch(t.Context())
+	expect := func(address string) {
+		t.Helper()
+		if e := <-events; e.Etcd == nil || len(*e.Etcd) != 1 || (*e.Etcd)["a.main.etcd.keelson.internal"] != address {
+			t.Fatalf("got %+v, want member a at %s", e, address)
+		}
+	}
+	expect(c.subnet + "1")
+	c.join(c.start(2), "cp2", "control")
+	expect(c.subnet + "2")
+}
+
 func TestEtcdFollowsTheRevisionInForce(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)

@@ -2,8 +2,10 @@ package server
 
 import (
 	"context"
+	"maps"
 	"net/http"
 
+	"github.com/keelson/keelson/internal/nodeconfig"
 	"github.com/keelson/keelson/internal/state"
 	"github.com/keelson/keelson/internal/wire"
 	"github.com/keelson/keelson/protokube/internal/mirror"
@@ -20,6 +22,7 @@ type told struct {
 	target                   wire.Target
 	trust, secrets, balancer string
 	routes                   uint64
+	etcd                     wire.EtcdAddresses
 }
 
 // news returns what the agent has not been told, and takes it as told.
@@ -48,6 +51,13 @@ func (s *Server) watch(w http.ResponseWriter, r *http.Request, b state.Binding) 
 	for {
 		changed, rerouted := s.opts.Mirror.Changed.Next(), s.opts.Routes.Changed.Next()
 		e := sent.news(s.opts.Mirror.Snapshot(), b)
+		var moved <-chan struct{}
+		if b.Role == nodeconfig.APIServer {
+			moved = s.opts.Roster.Changed.Next()
+			if now := s.etcdAddresses(ctx); len(now) > 0 && !maps.Equal(now, sent.etcd) {
+				e.Etcd, sent.etcd = &now, now
+			}
+		}
 		e.Command, command = command, nil
 		if e != (wire.Event{}) && answer(w, e) != nil {
 			return nil
@@ -65,10 +75,34 @@ func (s *Server) watch(w http.ResponseWriter, r *http.Request, b state.Binding) 
 			return nil
 		case <-changed:
 		case <-rerouted:
+		case <-moved:
 		case c := <-this.commands:
 			command = &c
 		}
 	}
+}
+
+// etcdAddresses places each member on the machine of its group that joined last. It needs neither the store nor the cloud.
+func (s *Server) etcdAddresses(ctx context.Context) wire.EtcdAddresses {
+	published, err := s.opts.Mirror.Revision(ctx, s.opts.Mirror.Snapshot().Assignments.Published)
+	if err != nil {
+		return nil // the mirror reports it
+	}
+	latest := map[string]state.Binding{}
+	for _, b := range s.opts.Roster.View().ControlPlane() {
+		if b.Joined.After(latest[b.Group].Joined) {
+			latest[b.Group] = b
+		}
+	}
+	addresses := wire.EtcdAddresses{}
+	for _, cluster := range published.Etcd {
+		for member, group := range cluster.Members {
+			if b, ok := latest[group]; ok {
+				addresses[nodeconfig.EtcdName(cluster.Name, member)] = b.Address
+			}
+		}
+	}
+	return addresses
 }
 
 // connect makes a watch the machine's only one, and returns the function that takes it away again.
