@@ -40,6 +40,25 @@ const (
 	AgentSilent          Cause = "AgentSilent"
 )
 
+// The causes that no machine reports: keelson finds them from outside.
+const (
+	GroupMissing   Cause = "GroupMissing"
+	MachineStopped Cause = "MachineStopped"
+	BootFailed     Cause = "BootFailed"
+	APIUnreachable Cause = "APIUnreachable"
+	NodeNotReady   Cause = "NodeNotReady"
+	PodNotReady    Cause = "PodNotReady"
+	SmokeFailed    Cause = "SmokeFailed"
+	// InProgress is no fault: something has yet to finish.
+	InProgress Cause = "InProgress"
+
+	// These are only ever warnings.
+	CertificateExpiring Cause = "CertificateExpiring"
+	DriftRepaired       Cause = "DriftRepaired"
+	RepairsPaused       Cause = "RepairsPaused"
+	RevisionFailed      Cause = "RevisionFailed"
+)
+
 type causedError struct {
 	error
 	cause Cause

@@ -80,7 +80,9 @@ type Addon struct {
 	Wanted  string `json:"wanted"`
 	Applied string `json:"applied,omitempty"`
 	Healthy bool   `json:"healthy"`
-	Reason  string `json:"reason,omitempty"`
+	// Failed says that it could not be applied, as opposed to its pods not being ready.
+	Failed bool   `json:"failed,omitempty"`
+	Reason string `json:"reason,omitempty"`
 }
 
 // Cluster is every protokube's report.

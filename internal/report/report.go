@@ -64,6 +64,8 @@ type Problem struct {
 	// Message is the failing part's own error.
 	Message string    `json:"message"`
 	Since   time.Time `json:"since"`
+	// Waiting marks a part that has shown no fault of its own: it is not up yet, or waits for what Cause names.
+	Waiting bool `json:"waiting,omitempty"`
 }
 
 // Repair is drift that was put back.

@@ -28,7 +28,7 @@ func (k *Keeper) status() report.Keeper {
 	}
 	if r.Leader {
 		for _, a := range k.addons.Status() {
-			r.Addons = append(r.Addons, report.Addon{Name: a.Name, Wanted: a.Wanted, Applied: a.Applied, Healthy: a.Healthy, Reason: a.Reason})
+			r.Addons = append(r.Addons, report.Addon{Name: a.Name, Wanted: a.Wanted, Applied: a.Applied, Healthy: a.Healthy, Failed: a.Failed, Reason: a.Reason})
 		}
 	}
 	return r

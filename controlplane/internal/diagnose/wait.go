@@ -1,0 +1,112 @@
+package diagnose
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/controlplane/internal/live"
+	"github.com/keelson/keelson/internal/report"
+)
+
+// Options say how long to validate, and how strictly.
+type Options struct {
+	// Wait is how long the cluster has to become valid. Without it, the first failure is the result.
+	Wait time.Duration
+	// Count is how many looks in a row must find it valid.
+	Count int
+	// Interval is the pause between looks. Zero suits it to the size of the cluster.
+	Interval   time.Duration
+	MaxUnready int
+}
+
+// Pause is how long to rest between looks at a cluster of this many machines.
+func Pause(machines int) time.Duration {
+	return time.Second + time.Duration(machines)*4*time.Millisecond
+}
+
+// Validate looks until the cluster is valid, cannot become so, or has had its time, and returns the last diagnosis.
+// Meanwhile it shows the diagnosis on a terminal, and elsewhere what has changed.
+func Validate(ctx context.Context, observe func(context.Context) (*Evidence, error), opts Options, view *live.View) (*Result, error) {
+	defer view.Clear()
+	log := changes{view: view, start: time.Now()}
+	for streak := 0; ; {
+		evidence, err := observe(ctx)
+		left, pause := opts.Wait-time.Since(log.start), Pause(0)
+		if err != nil {
+			if left <= 0 || ctx.Err() != nil || errors.Is(err, access.ErrNotPublished) {
+				return nil, err
+			}
+			streak = 0
+			view.Show([]string{"Retrying: " + err.Error()})
+		} else {
+			r := Diagnose(evidence, opts.MaxUnready)
+			if streak++; !r.Valid() {
+				streak = 0
+			}
+			switch {
+			case streak >= max(opts.Count, 1), streak == 0 && (left <= 0 || r.Hopeless()):
+				return r, nil
+			case opts.Wait > 0 && left <= 0:
+				return nil, fmt.Errorf("the cluster was valid only %d times in a row within %s, not %d", streak, opts.Wait, opts.Count)
+			}
+			log.show(r)
+			pause = Pause(len(r.Machines))
+		}
+		if opts.Interval > 0 {
+			pause = opts.Interval
+		}
+		if opts.Wait > 0 {
+			pause = min(pause, left)
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(pause):
+		}
+	}
+}
+
+// changes prints each failure once when it comes, and a fault again when it goes.
+type changes struct {
+	view  *live.View
+	start time.Time
+	shown []Failure
+	waits string
+}
+
+func (c *changes) show(r *Result) {
+	if c.view.Terminal() {
+		c.view.Show(r.Lines())
+		return
+	}
+	say := func(text string) {
+		c.view.Print(fmt.Sprintf("%6s  %s", time.Since(c.start).Round(time.Second), text))
+	}
+	before, now := map[string]bool{}, map[string]bool{}
+	for _, f := range r.Failures {
+		now[f.key] = true
+	}
+	for _, f := range c.shown {
+		if before[f.key] = true; !now[f.key] && f.Cause != report.InProgress {
+			say(fmt.Sprintf("Over: %s: %s", f.Cause, f.Subject()))
+		}
+	}
+	for _, f := range r.Failures {
+		if !before[f.key] {
+			for _, line := range f.lines(r.Time) {
+				say(line)
+			}
+		}
+	}
+	waits := ""
+	if len(r.Waiting) > 0 {
+		waits = r.Waiting[0].Message
+	}
+	if waits != "" && waits != c.waits {
+		say(waits)
+	}
+	c.shown, c.waits = r.Failures, waits
+}
