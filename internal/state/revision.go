@@ -18,6 +18,8 @@ type Revision struct {
 	// Previous is the revision that was published before it, and Changes names the fields that differ from that one.
 	Previous int      `json:"previous,omitempty"`
 	Changes  []string `json:"changes,omitempty"`
+	// Restores is the earlier revision whose content it has, if a rollback published it.
+	Restores int `json:"restores,omitempty"`
 	// Documents is the spec that it came from, as the user wrote it.
 	Documents string `json:"documents"`
 
@@ -66,6 +68,8 @@ type Assignments struct {
 	Version int `json:"version"`
 	// Published is the current revision: addons, etcd's membership and the groups' sizes follow it.
 	Published int `json:"published"`
+	// AddonsHeld is, during an upgrade of Kubernetes, the revision from before it. See AddonsInForce.
+	AddonsHeld int `json:"addonsHeld,omitempty"`
 	// Launch maps a group to the revision that its new machines get. A group that the spec no longer has
 	// stays here, and in the cloud, until a roll has emptied it.
 	Launch map[string]int `json:"launch"`

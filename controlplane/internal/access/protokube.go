@@ -102,8 +102,18 @@ func (c *Cluster) StoredReports(ctx context.Context) (report.Cluster, error) {
 	return all, nil
 }
 
+// Booted reports whether a protokube has left a report in the store. Until then there is nobody behind
+// the balancer to ask.
+func (c *Cluster) Booted(ctx context.Context) (bool, error) {
+	entries, err := c.State.Store.List(ctx, state.ReportsPrefix)
+	return len(entries) > 0, err
+}
+
 // Poke asks the protokubes to read the store now. They poll it too, so a failure only costs a moment.
 func (c *Cluster) Poke(ctx context.Context) {
+	if booted, _ := c.Booted(ctx); !booted {
+		return
+	}
 	admin, err := c.Admin(ctx)
 	if err != nil {
 		return

@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"sync"
@@ -26,18 +27,25 @@ func (k *Keeper) lead(ctx context.Context) {
 }
 
 func (k *Keeper) addonSource(ctx context.Context) (channels.Source, error) {
-	r, err := k.mirror.Revision(ctx, k.mirror.Snapshot().Assignments.Published)
+	assignments := k.mirror.Snapshot().Assignments
+	r, err := k.mirror.Revision(ctx, assignments.Published)
 	if err != nil {
 		return channels.Source{}, err
 	}
-	return channels.Source{Files: r.Addons, Locations: r.Channels}, nil
+	held, err := k.mirror.Revision(ctx, cmp.Or(assignments.AddonsHeld, assignments.Published))
+	if err != nil {
+		return channels.Source{}, err
+	}
+	return channels.Source{Files: state.AddonsInForce(&r.Revision, &held.Revision), Locations: r.Channels}, nil
 }
 
 func (k *Keeper) followAddons(ctx context.Context) {
-	for seen := 0; ; {
+	var seen [2]int
+	for {
 		changed := k.mirror.Changed.Next()
-		if published := k.mirror.Snapshot().Assignments.Published; published != seen {
-			seen = published
+		assignments := k.mirror.Snapshot().Assignments
+		if now := [2]int{assignments.Published, assignments.AddonsHeld}; now != seen {
+			seen = now
 			k.addons.Poke()
 		}
 		if !wake.Sleep(ctx, time.Minute, changed) {

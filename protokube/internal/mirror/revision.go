@@ -109,7 +109,7 @@ func decodeRevision(data []byte) (*Revision, error) {
 // and forgets the others. Only one goroutine may call it.
 func (m *Mirror) Keep(ctx context.Context, machines map[string]state.Binding) error {
 	s := m.Snapshot()
-	wanted := map[int]bool{s.Assignments.Published: true}
+	wanted := map[int]bool{s.Assignments.Published: true, s.Assignments.AddonsHeld: true}
 	for _, number := range s.Assignments.Launch {
 		wanted[number] = true
 	}
