@@ -59,6 +59,14 @@ func (h *Host) replace(operation, path string, create func(temp string) error) (
 	return syncDir(filepath.Dir(full))
 }
 
+// setAccess gives a file or a directory to this process's user, with a mode.
+func (h *Host) setAccess(path string, mode fs.FileMode) error {
+	if err := h.guard("chmod", path); err != nil {
+		return err
+	}
+	return errors.Join(os.Chown(h.Path(path), os.Geteuid(), -1), os.Chmod(h.Path(path), mode))
+}
+
 // Remove durably removes a file, a link or an empty directory, if it is there.
 func (h *Host) Remove(path string) error {
 	if err := h.guard("remove", path); err != nil {

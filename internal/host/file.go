@@ -65,7 +65,12 @@ func (f *file) Plan(context.Context) (*engine.Change, error) {
 					return err
 				}
 			}
-			return h.WriteFile(f.want.Path, f.want.Content, f.want.Mode)
+			err := h.WriteFile(f.want.Path, f.want.Content, f.want.Mode)
+			if !rewrite && errors.Is(err, syscall.ENOSPC) {
+				// A new file is better, since it also shuts out whoever opened this one while it was theirs to open.
+				return h.setAccess(f.want.Path, f.want.Mode)
+			}
+			return err
 		}
 	}
 	return change, err

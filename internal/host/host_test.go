@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/keelson/keelson/internal/engine"
@@ -92,6 +93,28 @@ func (f *fixture) read(path string) string {
 }
 
 func (f *fixture) byHand(job host.Job) { f.must(f.systemd.Submit(f.Context(), job, app)) }
+
+func TestAFullDiskPreventsOnlyWhatNeedsRoom(t *testing.T) {
+	f := setUp(t)
+	f.converge(f.service("a")...)
+	f.Guard = func(operation string) error {
+		if strings.HasPrefix(operation, "write") {
+			return syscall.ENOSPC
+		}
+		return nil
+	}
+	for starts := 2; starts <= 3; starts++ {
+		if _, err := f.run(append(f.service("a"), f.File(host.File{Path: "/etc/new"}))...); !errors.Is(err, syscall.ENOSPC) {
+			t.Fatalf("a new file: %v", err)
+		}
+		f.byHand(host.Stop)
+		f.must(os.Chmod(f.Path(conf), 0o666))
+		results, err := engine.Run(t.Context(), f.service("a"), engine.Options{})
+		if f.must(errors.Join(err, results.Err())); len(results.Changes()) != 2 || f.systemd.Starts(app) != starts {
+			t.Errorf("%d starts after %v", f.systemd.Starts(app), results)
+		}
+	}
+}
 
 func TestDriftIsRepairedAndNamed(t *testing.T) {
 	for name, c := range map[string]struct {

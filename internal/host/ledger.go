@@ -9,6 +9,7 @@ import (
 	"os"
 	"reflect"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/keelson/keelson/internal/engine"
@@ -59,6 +60,7 @@ type ledger struct {
 	mu      sync.Mutex
 	entries map[engine.ID]entry
 	edits   int
+	intents map[engine.ID]int // the edit up to which an entry must be on disk before its resource is touched
 
 	saving sync.Mutex
 	saved  int // the edits that are on disk
@@ -74,7 +76,7 @@ func (h *Host) OpenLedger(path string) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("read ledger %s: %w", path, err)
 	}
-	h.ledger.path, h.ledger.entries = path, map[engine.ID]entry{}
+	h.ledger.path, h.ledger.entries, h.ledger.intents = path, map[engine.ID]entry{}, map[engine.ID]int{}
 	maps.Copy(h.ledger.entries, file.Entries)
 	return nil
 }
@@ -99,34 +101,55 @@ func (h *Host) entry(id engine.ID) (entry, bool) {
 }
 
 // record returns once the edited entry is on disk. edit must replace maps and slices, not alter them.
+// An edit that changes nothing needs no room on the disk, whatever other entries wait for some.
 func (h *Host) record(id engine.ID, edit func(*entry)) error {
 	l := &h.ledger
 	l.mu.Lock()
+	if l.edit(id, edit) {
+		l.intents[id] = l.edits
+	}
+	wanted := l.intents[id]
+	l.mu.Unlock()
+	return h.saveLedger(wanted)
+}
+
+// note is record for what has already happened. A full disk is no error, since losing it only repeats some work.
+func (h *Host) note(id engine.ID, edit func(*entry)) error {
+	l := &h.ledger
+	l.mu.Lock()
+	l.edit(id, edit)
+	wanted := l.edits
+	l.mu.Unlock()
+	if err := h.saveLedger(wanted); !errors.Is(err, syscall.ENOSPC) {
+		return err
+	}
+	return nil
+}
+
+func (l *ledger) edit(id engine.ID, edit func(*entry)) (changed bool) {
 	old, known := l.entries[id]
 	e := old
-	if edit(&e); !known || !reflect.DeepEqual(e, old) {
-		l.entries[id] = e
-		l.edits++
+	if edit(&e); known && reflect.DeepEqual(e, old) {
+		return false
 	}
-	l.mu.Unlock()
-	return h.saveLedger()
+	l.entries[id] = e
+	l.edits++
+	return true
 }
 
 func (h *Host) forget(id engine.ID) error {
 	h.ledger.mu.Lock()
 	delete(h.ledger.entries, id)
+	delete(h.ledger.intents, id)
 	h.ledger.edits++
+	wanted := h.ledger.edits
 	h.ledger.mu.Unlock()
-	return h.saveLedger()
+	return h.saveLedger(wanted)
 }
 
-// saveLedger lets those who wait during one write share the next.
-func (h *Host) saveLedger() error {
+// saveLedger returns once so many edits are on disk. Those who wait during one write share the next.
+func (h *Host) saveLedger(wanted int) error {
 	l := &h.ledger
-	l.mu.Lock()
-	wanted := l.edits
-	l.mu.Unlock()
-
 	l.saving.Lock()
 	defer l.saving.Unlock()
 	if l.saved >= wanted {

@@ -24,12 +24,7 @@ func DirID(path string) engine.ID { return engine.ID("dir/" + path) }
 // Dir declares a directory.
 func (h *Host) Dir(d Dir) engine.Resource {
 	id, mode, full := DirID(d.Path), cmp.Or(d.Mode, 0o755), h.Path(d.Path)
-	restore := func(context.Context) error {
-		if err := h.guard("chmod", d.Path); err != nil {
-			return err
-		}
-		return errors.Join(os.Chown(full, os.Geteuid(), -1), os.Chmod(full, mode))
-	}
+	restore := func(context.Context) error { return h.setAccess(d.Path, mode) }
 	create := func(ctx context.Context) error {
 		if err := h.record(id, func(e *entry) { e.Paths = []string{d.Path} }); err != nil {
 			return err

@@ -150,7 +150,7 @@ func (h *Host) keepOnly(id engine.ID, paths []string) error {
 			return err
 		}
 	}
-	return h.record(id, func(e *entry) { e.Paths = without(e.Paths, without(e.Paths, paths)) })
+	return h.note(id, func(e *entry) { e.Paths = without(e.Paths, without(e.Paths, paths)) })
 }
 
 func without(list, others []string) []string {

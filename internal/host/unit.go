@@ -193,7 +193,7 @@ func (u *unit) apply(ctx context.Context, edits unitEdits, stamp map[engine.ID]s
 			return jobErr // It has not had its one run.
 		}
 	}
-	return errors.Join(jobErr, h.record(id, func(e *entry) { e.Stamp, e.Invocation = stamp, state.Invocation }))
+	return errors.Join(jobErr, h.note(id, func(e *entry) { e.Stamp, e.Invocation = stamp, state.Invocation }))
 }
 
 // load brings the disk into sync and has systemd read it. The entry's Digest is that of the text
@@ -230,5 +230,5 @@ func (u *unit) load(ctx context.Context, edits unitEdits) (UnitState, error) {
 	if err != nil {
 		return state, engine.Transient(err)
 	}
-	return state, h.record(id, func(e *entry) { e.Digest = u.digest })
+	return state, h.note(id, func(e *entry) { e.Digest = u.digest })
 }
