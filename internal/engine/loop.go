@@ -19,6 +19,9 @@ type Loop struct {
 	byID    map[ID]*node
 	running map[ID]context.CancelFunc // also those of earlier graphs
 	paused  bool
+
+	passBegan time.Time // zero unless a look at everything is under way
+	lastPass  time.Duration
 }
 
 type node struct {
@@ -50,7 +53,7 @@ func (l *Loop) Set(resources []Resource, interrupt bool) error {
 	for i, r := range resources {
 		n := &node{resource: r, dirty: true, result: Result{ID: r.ID(), State: Pending}}
 		if old := l.byID[r.ID()]; old != nil && !interrupt {
-			n.result = old.result
+			n.result, n.pace.repairs, n.pace.lastRepair = old.result, old.pace.repairs, old.pace.lastRepair
 		}
 		nodes[i], byID[r.ID()] = n, n
 	}
@@ -84,8 +87,18 @@ func (l *Loop) Wake(ids ...ID) {
 		for _, n := range l.nodes {
 			n.dirty = true
 		}
+		if !l.paused {
+			l.passBegan = time.Now()
+		}
 	}
 	l.schedule()
+}
+
+// LastPass returns how long it took, after the latest Wake of everything, until no resource was being looked at.
+func (l *Loop) LastPass() time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lastPass
 }
 
 // Pause stops or resumes the starting of work. What was woken meanwhile is remembered.
@@ -130,6 +143,9 @@ func (l *Loop) schedule() {
 				l.start(n)
 			}
 		}
+	}
+	if len(l.running) == 0 && !l.passBegan.IsZero() {
+		l.lastPass, l.passBegan = time.Since(l.passBegan), time.Time{}
 	}
 }
 

@@ -29,7 +29,13 @@ func newMetrics(a *Agent) *metrics {
 		repairs:  prometheus.NewCounterVec(prometheus.CounterOpts{Name: "nodeup_repairs_total", Help: "Drift that was put back."}, []string{"kind"}),
 		failures: prometheus.NewCounter(prometheus.CounterOpts{Name: "nodeup_failed_revisions_total", Help: "Revisions that made the machine unhealthy."}),
 	}
-	m.registry.MustRegister(m.looks, m.repairs, m.failures, reportCollector(a.Report),
+	pass := prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "nodeup_last_pass_seconds", Help: "Time of the latest look at every resource."}, func() float64 {
+		if loop := a.loop.Load(); loop != nil {
+			return loop.LastPass().Seconds()
+		}
+		return 0
+	})
+	m.registry.MustRegister(m.looks, m.repairs, m.failures, pass, statusCollector(a.Status),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
 }
@@ -48,12 +54,12 @@ func (m *metrics) repaired(id engine.ID) {
 	m.repairs.WithLabelValues(kind).Inc()
 }
 
-// reportCollector shows the report as gauges.
-type reportCollector func() report.Machine
+// statusCollector shows the status as gauges.
+type statusCollector func() Status
 
-func (reportCollector) Describe(chan<- *prometheus.Desc) {}
+func (statusCollector) Describe(chan<- *prometheus.Desc) {}
 
-func (c reportCollector) Collect(out chan<- prometheus.Metric) {
+func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	gauge := func(name, help, label, labelValue string, value int64) {
 		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, []string{label}, nil), prometheus.GaugeValue, float64(value), labelValue)
 	}
@@ -61,6 +67,13 @@ func (c reportCollector) Collect(out chan<- prometheus.Metric) {
 	gauge("nodeup_phase", "The machine's phase.", "phase", string(m.Phase), 1)
 	for which, number := range map[string]int{"target": m.Target, "applied": m.Applied, "last_good": m.LastGood} {
 		gauge("nodeup_revision", "The machine's revisions.", "which", which, int64(number))
+	}
+	states := map[engine.State]int64{}
+	for _, resource := range m.Resources {
+		states[resource.State]++
+	}
+	for state, count := range states {
+		gauge("nodeup_resources", "Resources by the result of their latest look.", "state", string(state), count)
 	}
 	causes := map[report.Cause]int64{}
 	for _, problem := range m.Problems {
