@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -59,8 +60,10 @@ func (m *machine) randomConfig(rng *rand.Rand, kubeletFlag string) func(*nodecon
 	}
 }
 
-// change runs a seeded change, in which the agent dies before its stopAt-th write, removal or job and is started again.
-func change(t *testing.T, seed uint64, kubeletFlag string, stopAt int32) (snapshot map[string]string, stoppedAt string) {
+// change runs a seeded change, in which the agent dies before its stopAt-th write, removal, reload or job, and
+// comes back by restart. It returns the machine as it is then, and again once all settings have been taken
+// away, which shows whether the agent still knew what it had made and what it had replaced.
+func change(t *testing.T, seed uint64, kubeletFlag string, stopAt int32, restart func(*machine)) (snapshots []map[string]string, stoppedAt string) {
 	simulate(t, nil, func(m *machine) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		m.must(os.WriteFile(m.path("/etc/theirs"), []byte("theirs"), 0o640))
@@ -81,24 +84,31 @@ func change(t *testing.T, seed uint64, kubeletFlag string, stopAt int32) (snapsh
 		if time.Sleep(6 * time.Second); fatal.Load() != nil {
 			m.stop()
 			m.guard, stoppedAt = nil, *fatal.Load()
-			m.start()
+			restart(m)
 		}
+		steps.Store(math.MinInt32) // Nothing later is stopped.
 		if kubeletFlag == "bad" {
 			m.failure(5 * time.Second)
 			m.ready(2, 0)
 		} else {
 			m.ready(3, 0)
 		}
-		snapshot = m.snapshot()
+		snapshots = append(snapshots, m.snapshot())
+		m.publish(4, nil)
+		m.ready(4, 0)
+		snapshots = append(snapshots, m.snapshot())
 	})
-	return snapshot, stoppedAt
+	return snapshots, stoppedAt
 }
 
 func TestAChangeStoppedAtAnyStepEndsTheSame(t *testing.T) {
-	for seed, kubeletFlag := range []string{"new", "new", "bad"} {
-		want, _ := change(t, uint64(seed), kubeletFlag, 0)
+	for seed, c := range []struct {
+		kubeletFlag string
+		restart     func(*machine)
+	}{{"new", (*machine).start}, {"new", (*machine).start}, {"bad", (*machine).start}, {"new", (*machine).reboot}, {"bad", (*machine).reboot}} {
+		want, _ := change(t, uint64(seed), c.kubeletFlag, 0, nil)
 		for stopAt := int32(1); !t.Failed(); stopAt++ {
-			got, stoppedAt := change(t, uint64(seed), kubeletFlag, stopAt)
+			got, stoppedAt := change(t, uint64(seed), c.kubeletFlag, stopAt, c.restart)
 			if diff := cmp.Diff(want, got); diff != "" {
 				t.Errorf("seed %d, stopped at step %d (%s):\n%s", seed, stopAt, stoppedAt, diff)
 			}
