@@ -80,6 +80,12 @@ func (c *Cluster) With(t testing.TB) *Cluster {
 	return &sub
 }
 
+// Using makes the cluster's commands run the keelson in another directory.
+func (c *Cluster) Using(bin string) *Cluster {
+	c.bin = bin
+	return c
+}
+
 // Kubeconfig returns the path of the cluster's kubeconfig.
 func (c *Cluster) Kubeconfig() string { return filepath.Join(c.Dir, "kubeconfig") }
 
