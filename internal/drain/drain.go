@@ -6,11 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	core "k8s.io/client-go/kubernetes/typed/core/v1"
 )
 
@@ -31,11 +33,23 @@ func Stays(pod *corev1.Pod) bool {
 	return pod.Annotations[corev1.MirrorPodAnnotationKey] != "" || owner != nil && owner.Kind == "DaemonSet"
 }
 
+// Ready reports whether a pod serves.
+func Ready(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
 // Evict asks each pod that should leave to do so. Its error names every pod that may not, and the budget that holds it.
 func Evict(ctx context.Context, api core.CoreV1Interface, pods []corev1.Pod) error {
 	var errs []error
+	replicas := replicaSets{api: api, members: map[types.UID][]corev1.Pod{}, evicted: map[types.UID]bool{}}
 	for _, pod := range pods {
 		if pod.DeletionTimestamp != nil || Stays(&pod) {
+			continue
+		}
+		if err := replicas.spare(ctx, &pod); err != nil {
+			errs = append(errs, err)
 			continue
 		}
 		eviction := &policyv1.Eviction{
@@ -45,6 +59,7 @@ func Evict(ctx context.Context, api core.CoreV1Interface, pods []corev1.Pod) err
 		// Without retries: one pod's budget must not hold up the others.
 		err := api.RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).
 			SubResource("eviction").MaxRetries(0).Body(eviction).Do(ctx).Error()
+		replicas.evicted[pod.UID] = err == nil
 		if budget, ok := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); ok {
 			errs = append(errs, fmt.Errorf("pod %s/%s may not be evicted: %s", pod.Namespace, pod.Name, budget.Message))
 		} else if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {

@@ -47,6 +47,7 @@ var actionWords = map[change.Action]string{
 	change.Upgrade: "drain and upgrade in place",
 	change.Replace: "replace",
 	roll.Remove:    "drain and remove",
+	roll.Template:  "change what it launches",
 	roll.Retire:    "drain and remove, with the group",
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/keelson/keelson/controlplane/internal/access"
 	"github.com/keelson/keelson/controlplane/internal/cluster"
 	"github.com/keelson/keelson/controlplane/internal/document"
+	"github.com/keelson/keelson/controlplane/internal/roll"
 	"github.com/keelson/keelson/controlplane/internal/update"
 	"github.com/keelson/keelson/internal/state"
 )
@@ -44,7 +45,7 @@ func newRollback(a *app) *cobra.Command {
 			if err != nil {
 				return nil, fmt.Errorf("revision %d cannot be returned to: %w", to.Number, err)
 			}
-			fmt.Fprintf(a.Stderr, "Returning to revision %d; if interrupted, go on with --to %[1]d.\n", to.Number)
+			fmt.Fprintf(a.Stderr, "Returning to revision %d.\n", to.Number)
 			if opts.yes {
 				err = a.restoreSpec(ctx, args, to)
 			}
@@ -62,6 +63,16 @@ func earlierRevision(ctx context.Context, c *access.Cluster, number int) (*state
 	if number == 0 {
 		if number = published.Previous; number == 0 {
 			return nil, errors.New("the cluster has had only one revision")
+		}
+		// Repeating a rollback that was cut short finishes it.
+		if published.Restores != 0 {
+			plan, err := roll.Preview(ctx, c, nil, roll.Options{CloudOnly: true})
+			if err != nil {
+				return nil, err
+			}
+			if !plan.Empty() {
+				number = published.Restores
+			}
 		}
 	}
 	stored, err := update.Revisions(ctx, c)

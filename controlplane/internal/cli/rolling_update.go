@@ -40,15 +40,22 @@ func newRollOptions(cmd *cobra.Command) *rollOptions {
 	o := &rollOptions{}
 	flags := cmd.Flags()
 	flags.BoolVar(&o.CloudOnly, "cloudonly", false, "neither drain nor ask the Kubernetes API; etcd's quorum is still kept")
-	flags.DurationVar(&o.DrainTimeout, "drain-timeout", 15*time.Minute, "how long a node's pods get to leave")
+	flags.DurationVar(&o.DrainTimeout, "drain-timeout", 15*time.Minute, "how long a node's pods get to leave; 0 sets no limit")
 	flags.DurationVar(&o.ValidationTimeout, "validation-timeout", 15*time.Minute, "how long a machine gets to become healthy")
 	flags.IntVar(&o.ValidateCount, "validate-count", 2, "how many looks in a row must find a machine healthy; 0 does not wait for health")
 	flags.BoolVar(&o.failOnDrain, "fail-on-drain-error", true, "stop when a drain times out")
 	flags.BoolVar(&o.failOnValidate, "fail-on-validate-error", true, "stop when a machine is not healthy in time")
+	flags.BoolVar(&o.NoRollback, "no-rollback", false, "keep a machine on the new revision although its checks fail")
 	flags.DurationVar(&o.PostDrainDelay, "post-drain-delay", 5*time.Second, "how long load balancers get to let go of a drained machine before it is terminated")
 	flags.DurationVar(&o.controlPlaneInterval, "control-plane-interval", 0, "a pause after each control-plane machine")
 	flags.DurationVar(&o.nodeInterval, "node-interval", 0, "a pause after each worker")
 	flags.DurationVar(&o.bastionInterval, "bastion-interval", 0, "a pause after each bastion")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if o.ValidationTimeout <= 0 || o.ValidateCount < 0 || o.DrainTimeout < 0 {
+			return errors.New("--validation-timeout must be above zero, and --validate-count and --drain-timeout not below")
+		}
+		return nil
+	}
 	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		if canonical, ok := rollFlagAliases[name]; ok {
 			name = canonical

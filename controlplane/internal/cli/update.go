@@ -149,12 +149,11 @@ func (a *app) publish(ctx context.Context, c *access.Cluster, result updateResul
 		}
 		rolls := opts.roll != nil && u.Previous != nil
 		if rolls {
-			result.Roll, err = roll.Preview(ctx, c, u, opts.roll.options())
-		} else if u.Previous != nil && result.Publish {
-			result.Roll, err = roll.Preview(ctx, c, u, roll.Options{CloudOnly: true})
-		}
-		if err != nil {
-			return err
+			if result.Roll, err = roll.Preview(ctx, c, u, opts.roll.options()); err != nil {
+				return err
+			}
+		} else if u.Previous != nil {
+			result.Roll = a.outlook(ctx, c, u, result.Publish)
 		}
 		if err := show(a.Stdout, opts.output, result, func(w io.Writer) { printPlan(w, result, opts.yes) }); err != nil {
 			return err
@@ -173,10 +172,22 @@ func (a *app) publish(ctx context.Context, c *access.Cluster, result updateResul
 		}
 		return a.exportKubeconfig(ctx, c, exportOptions{admin: opts.admin})
 	}
-	if err := work(ctx); err != nil || result.Empty() && (result.Roll == nil || result.Roll.Empty()) {
+	if err := work(ctx); err != nil || result.Empty() && (opts.roll == nil || result.Roll == nil || result.Roll.Empty()) {
 		return err
 	}
 	return a.onlyPlanned(opts.detailedExitCode)
+}
+
+// outlook returns what a roll would do after an update, if that is worth showing. The update does not depend on it.
+func (a *app) outlook(ctx context.Context, c *access.Cluster, u *update.Update, publishes bool) *roll.Plan {
+	plan, err := roll.Preview(ctx, c, u, roll.Options{CloudOnly: !publishes})
+	if err != nil {
+		fmt.Fprintln(a.Stderr, "Warning: what the running machines need is not known:", err)
+	}
+	if err != nil || !publishes && plan.Empty() {
+		return nil
+	}
+	return plan
 }
 
 // onlyPlanned ends a command that has shown changes without making them.

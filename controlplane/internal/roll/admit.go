@@ -48,12 +48,13 @@ func (l *load) count(t *Task) {
 func (r *roller) admit(g *Group) {
 	l, surges := measure(g), 0
 	serial := g.Role == nodeconfig.ControlPlane || r.opts.Confirm != nil
+	paused := r.view.Now.Before(r.resume) || r.opts.Confirm != nil && len(r.finished) > 0
 	for _, t := range g.Tasks {
 		if t.Stage != Waiting {
 			continue
 		}
 		if _, alive := r.view.Machines[t.Machine]; !alive {
-			t.Stage = Done
+			t.drop()
 			continue
 		}
 		if t.Action == change.Nothing {
@@ -66,7 +67,7 @@ func (r *roller) admit(g *Group) {
 		if t.Action == change.Restart || t.Action == change.Upgrade {
 			r.prefetch(t)
 		}
-		if serial && l.changing+l.unavailable > 0 || r.view.Now.Before(r.resume) {
+		if paused || serial && l.changing+l.unavailable > 0 {
 			continue
 		}
 		if t.Action != Remove && t.Action != Retire && l.changing > l.proven {
@@ -92,7 +93,9 @@ func (r *roller) admit(g *Group) {
 		}
 	}
 	if surges > 0 {
-		r.setCount(g, r.view.Groups[g.Name].Desired+surges)
+		// A machine that is there already is not the capacity that these ask for.
+		g.Known = append(g.Known, r.newcomers(g)...)
+		r.resize(g, surges)
 	}
 }
 

@@ -24,6 +24,9 @@ type roller struct {
 	resume time.Time
 	// finished holds the tasks that the last step completed.
 	finished []*Task
+	// saved is the roll as the store has it, since savedAt.
+	saved   []byte
+	savedAt time.Time
 	// stop ends the run, and leaves the roll to be resumed.
 	stop error
 }
@@ -49,15 +52,20 @@ func (r *roller) advance(view *View) (Effects, bool) {
 	if r.Aborting {
 		r.restoreLaunch()
 	}
+	limit := r.opts.ValidationTimeout
+	if current == nil && r.Marked && view.Nodes == nil && !r.opts.CloudOnly {
+		wait, limit = fmt.Sprintf("the Kubernetes API, to lift the roll's cordons and taints: %v", view.NoAPI), min(limit, errorPatience)
+	}
 	if wait == "" || r.wait == "" {
 		r.waitSince = view.Now
 	}
-	if r.wait = wait; wait != "" && view.Now.Sub(r.waitSince) > r.opts.ValidationTimeout {
-		r.stop = fmt.Errorf("waited %s for %s", r.opts.ValidationTimeout, wait)
+	if r.wait = wait; wait != "" && view.Now.Sub(r.waitSince) > limit {
+		r.stop = fmt.Errorf("waited %s for %s", limit, wait)
 	}
 	r.mark(current)
 	e := r.effects
-	return e, current == nil && len(e.Marks) == 0 && len(e.Launch) == 0 && len(e.Targets) == 0
+	r.Marked = r.Marked || len(e.Marks) > 0
+	return e, current == nil && wait == "" && len(e.Marks) == 0 && len(e.Launch) == 0
 }
 
 // advanceGroup returns what the group as a whole waits for, if anything.
@@ -65,19 +73,24 @@ func (r *roller) advanceGroup(g *Group) string {
 	if wait := r.prepare(g); wait != "" {
 		return wait
 	}
-	counted := r.settleCount(g)
+	r.settleCount(g)
 	r.claim(g)
+	// If something else takes a machine, its group replaces it unasked, and a surge for it is one too many.
+	var needless []*Task
 	for _, t := range g.Tasks {
-		if t.active() && !r.Aborting {
+		if _, alive := r.view.Machines[t.Machine]; t.active() && t.Surged && !alive && t.Stage != Removing && t.Stage != Joining {
+			needless = append(needless, t)
+		} else if t.active() && !r.Aborting {
 			r.advanceTask(g, t)
 		}
 	}
 	if r.Aborting {
 		return ""
 	}
+	r.release(g, needless)
 	r.admit(g)
-	if !counted {
-		return fmt.Sprintf("the cloud to change the size of %s", g.Name)
+	if g.Count != nil {
+		return "the cloud to change the size of " + g.Name
 	}
 	if slices.ContainsFunc(g.Tasks, func(t *Task) bool { return t.Stage != Done }) {
 		return ""
@@ -94,10 +107,7 @@ func (r *roller) prepare(g *Group) string {
 		return "a backup of etcd"
 	}
 	if !g.Started {
-		g.Started = true
-		for _, m := range r.view.Groups[g.Name].Machines {
-			g.Known = append(g.Known, m.ID)
-		}
+		g.Started, g.Known = true, r.newcomers(g)
 	}
 	if !g.Retire && r.view.Assignments.Launch[g.Name] != r.Revision {
 		r.effects.Launch[g.Name] = r.Revision
@@ -111,80 +121,26 @@ func (r *roller) conclude(g *Group) string {
 		r.effects.Launch[g.Name] = 0
 		return "the cloud to remove " + g.Name
 	}
+	if g.OneWay && !g.Retire {
+		// The workers must not be upgraded past an API server that was launched after the roll was planned.
+		for _, m := range r.view.live(g.Name) {
+			switch applied := r.view.Agents[m.ID].Report.Applied; {
+			case applied == 0:
+				return m.ID + " to join"
+			case applied != r.Revision && !slices.ContainsFunc(g.Tasks, func(t *Task) bool { return t.Machine == m.ID }):
+				g.Tasks = append(g.Tasks, &Task{Machine: m.ID, Node: m.Node, Action: change.Upgrade, From: applied, Stage: Waiting})
+				return ""
+			}
+		}
+	}
 	// A count can be too high without there being a machine to remove, if the cloud could not launch it.
 	shrinks := len(g.Tasks) == 0 || slices.ContainsFunc(g.Tasks, func(t *Task) bool { return t.Action == Remove })
 	if !g.Retire && shrinks && r.view.Groups[g.Name].Desired > g.Max && len(r.view.live(g.Name)) <= g.Max {
-		r.setCount(g, g.Max)
+		r.resize(g, g.Max-r.view.Groups[g.Name].Desired)
 		return ""
 	}
 	g.Done, g.Known = true, nil
 	return ""
-}
-
-func (r *roller) setCount(g *Group, count int) {
-	g.Count = &count
-	r.effects.Counts[g.Name] = count
-}
-
-// settleCount reports whether the cloud has the count that was asked for. Until then, nothing else
-// changes the count, so that asking again is always safe.
-func (r *roller) settleCount(g *Group) bool {
-	if g.Count == nil {
-		return true
-	}
-	desired, live := r.view.Groups[g.Name].Desired, len(r.view.live(g.Name))
-	raising := slices.ContainsFunc(g.Tasks, func(t *Task) bool { return t.Stage == Surging })
-	if want := max(*g.Count, live); raising && desired < *g.Count || !raising && desired > want {
-		r.effects.Counts[g.Name] = want
-		return false
-	}
-	if !raising && live > *g.Count {
-		r.removeNewcomers(g, live-*g.Count) // launched just before the count was lowered
-	}
-	g.Count = nil
-	return true
-}
-
-// newcomers returns the group's machines that came during the roll and stand in for no other.
-func (r *roller) newcomers(g *Group) []string {
-	taken := make(map[string]bool, len(g.Known)+len(g.Tasks))
-	for _, id := range g.Known {
-		taken[id] = true
-	}
-	for _, t := range g.Tasks {
-		taken[t.Successor], taken[t.Machine] = true, true
-	}
-	var ids []string
-	for _, m := range r.view.live(g.Name) {
-		if !taken[m.ID] {
-			ids = append(ids, m.ID)
-		}
-	}
-	slices.Sort(ids)
-	return ids
-}
-
-// claim pairs each replacement that is under way with a new machine.
-func (r *roller) claim(g *Group) {
-	free := r.newcomers(g)
-	for _, t := range g.Tasks {
-		if t.Action != change.Replace || !t.active() || !t.Surged && t.Stage != Joining {
-			continue
-		}
-		if _, alive := r.view.Machines[t.Successor]; !alive {
-			t.Successor = ""
-			if len(free) > 0 {
-				t.Successor, free = free[0], free[1:]
-			}
-		}
-	}
-}
-
-func (r *roller) removeNewcomers(g *Group, n int) {
-	ids := r.newcomers(g)
-	for _, id := range ids[:min(n, len(ids))] {
-		g.Tasks = append(g.Tasks, &Task{Machine: id, Node: r.view.Machines[id].Node, Action: Remove, Stage: Draining})
-	}
 }
 
 // mark asks for our taint on the nodes that are yet to be drained, our cordon on those being drained, and neither elsewhere.
@@ -193,7 +149,7 @@ func (r *roller) mark(current *Group) {
 	if current != nil && current.Started {
 		for _, t := range current.Tasks {
 			switch {
-			case !drains(t.Action), t.Stage == Done && (t.Action != Retire || r.Aborting):
+			case !drains(t.Action), t.Stage == Joining, t.Stage == Done && (t.Action != Retire || r.Aborting):
 			case t.Stage == Waiting || t.Stage == Fetching || t.Stage == Surging:
 				wanted[t.Node] = Mark{Tainted: true}
 			default:

@@ -22,12 +22,12 @@ func (w *cluster) budgetWarnings(ctx context.Context, roll *Roll) []string {
 			}
 		}
 	}
-	if w.kube == nil || len(drained) == 0 {
+	if len(drained) == 0 {
 		return nil
 	}
 	warnings, err := w.kube.hopelessBudgets(ctx, drained)
 	if err != nil {
-		warnings = append(warnings, fmt.Sprintf("disruption budgets were not checked (--cloudonly rolls without the API): %v", err))
+		warnings = append(warnings, fmt.Sprintf("disruption budgets were not checked: %v", err))
 	}
 	return warnings
 }

@@ -21,17 +21,36 @@ import (
 // parallelCalls bounds the calls in flight to the cloud or the Kubernetes API.
 const parallelCalls = 16
 
-var errCloudOnly = errors.New("--cloudonly")
+var (
+	errCloudOnly = errors.New("--cloudonly")
+	errNotBooted = errors.New("no control-plane machine has reported yet")
+)
 
-// cluster is the real world.
+// nodes is the Kubernetes API, or a simulation of it.
+type nodes interface {
+	observe(ctx context.Context, watched []string) (map[string]Node, map[string]Pods, error)
+	do(ctx context.Context, e Effects) error
+	hopelessBudgets(ctx context.Context, drained map[string]bool) ([]string, error)
+}
+
+// cluster is what a roll looks at and acts on: the store, the cloud, protokube and the Kubernetes API.
 type cluster struct {
 	*access.Cluster
 	infra cloud.Infra
 	// kube is nil under --cloudonly.
-	kube *kube
+	kube nodes
+	// reports and backup ask protokube.
+	reports func(context.Context) (access.Reports, error)
+	backup  func(context.Context) error
 
-	version store.Version // of the stored roll
+	// roll is the stored one, or nil, and version its version.
+	roll    *Roll
+	version store.Version
 	last    *View
+	// booted is set once the cluster is known to have had a protokube. Until then nothing is dialled.
+	booted       bool
+	consoles     map[string]string
+	consolesRead time.Time
 	// unsynced is set while the cloud may not match the stored launch revisions.
 	unsynced          bool
 	resized, backedUp bool
@@ -42,11 +61,15 @@ func connect(ctx context.Context, c *access.Cluster, opts Options) (*cluster, er
 	if err != nil {
 		return nil, err
 	}
-	w := &cluster{Cluster: c, infra: infra}
+	w := &cluster{Cluster: c, infra: infra, reports: c.Reports}
+	w.backup = w.backUp
 	if opts.CloudOnly {
 		return w, nil
 	}
 	config, err := c.RESTConfig(ctx)
+	if errors.Is(err, access.ErrNotPublished) {
+		return w, nil // an update was cut short before there was a balancer
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +94,7 @@ func NewView(assignments *state.Assignments, groups []cloud.GroupStatus, reports
 	return v
 }
 
-func (w *cluster) observe(ctx context.Context, nodes []string) (*View, error) {
+func (w *cluster) observe(ctx context.Context, watch Watch) (*View, error) {
 	if err := w.sync(ctx); err != nil {
 		return nil, err
 	}
@@ -81,15 +104,26 @@ func (w *cluster) observe(ctx context.Context, nodes []string) (*View, error) {
 	var calls errgroup.Group
 	calls.Go(func() (err error) { assignments, _, err = w.State.Assignments().Get(ctx); return err })
 	calls.Go(func() (err error) { groups, err = w.infra.Groups(ctx); return err })
-	calls.Go(func() (err error) { reports, err = w.Reports(ctx); return err })
+	calls.Go(func() (err error) {
+		if !w.booted {
+			if w.booted, err = w.Booted(ctx); !w.booted {
+				reports.Stale = errNotBooted
+				return err
+			}
+		}
+		reports, err = w.reports(ctx)
+		return err
+	})
 	if err := calls.Wait(); err != nil {
 		return nil, err
 	}
 	w.last = NewView(assignments, groups, reports)
-	w.last.BackedUp = w.backedUp
+	w.last.BackedUp, w.last.Consoles = w.backedUp, w.readConsoles(ctx, watch.Consoles)
 	// After the reports: what the API shows is then no older than an agent's word that it has restarted the kubelet.
-	if w.kube != nil {
-		w.last.Nodes, w.last.Pods, w.last.NoAPI = w.kube.observe(ctx, nodes)
+	if !w.booted {
+		w.last.NoAPI = errNotBooted
+	} else if w.kube != nil {
+		w.last.Nodes, w.last.Pods, w.last.NoAPI = w.kube.observe(ctx, watch.Nodes)
 	}
 	return w.last, nil
 }
@@ -119,9 +153,13 @@ func (w *cluster) save(ctx context.Context, roll *Roll) error {
 
 func (w *cluster) do(ctx context.Context, e Effects) error {
 	if e.Backup {
-		if err := w.backUp(ctx); err != nil {
+		if !w.booted {
+			return fmt.Errorf("back up etcd before the upgrade: %w", errNotBooted)
+		}
+		if err := w.backup(ctx); err != nil {
 			return err
 		}
+		w.backedUp = true
 	}
 	if err := w.assign(ctx, e); err != nil {
 		return err
@@ -186,6 +224,5 @@ func (w *cluster) backUp(ctx context.Context) error {
 			return fmt.Errorf("back up etcd %s before the upgrade: %w", etcd.Name, err)
 		}
 	}
-	w.backedUp = true
 	return nil
 }

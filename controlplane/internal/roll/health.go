@@ -27,6 +27,15 @@ var ownFaults = []report.Cause{
 
 func runsNodeup(g *Group) bool { return g.Role != nodeconfig.Bastion }
 
+// problemOf returns a machine's first problem that has one of these causes.
+func problemOf(machine report.Machine, causes ...report.Cause) (report.Problem, bool) {
+	i := slices.IndexFunc(machine.Problems, func(p report.Problem) bool { return slices.Contains(causes, p.Cause) })
+	if i < 0 {
+		return report.Problem{}, false
+	}
+	return machine.Problems[i], true
+}
+
 // condition says in a few words how a machine is doing.
 func (r *roller) condition(id string) string {
 	machine, connected := r.view.agent(id)
@@ -35,6 +44,8 @@ func (r *roller) condition(id string) string {
 		return "no protokube answers"
 	case r.view.Machines[id].State == cloud.Stopped:
 		return "it is stopped"
+	case !connected && r.view.Consoles[id] != "":
+		return "its console says " + r.view.Consoles[id]
 	case !connected:
 		return "its agent is not connected"
 	case len(machine.Problems) > 0:
@@ -48,7 +59,9 @@ func (r *roller) appliedWait(g *Group, t *Task) string {
 	if failed := r.view.Agents[t.Machine].Report.Failed; failed != nil && failed.Revision == r.Revision && failed.Attempt == r.ID {
 		outcome := fmt.Sprintf("went back to revision %d", r.view.Agents[t.Machine].Report.Applied)
 		if failed.Kept != "" {
-			outcome, g.Good = "stays on it, because "+failed.Kept, 0
+			outcome = "stays on it, because " + failed.Kept
+		} else if measure(g).proven == 0 && measure(g).changing == 1 {
+			g.Committed = false
 		}
 		r.fail(fmt.Sprintf("%s of %s failed on revision %d and %s: %s: %s", t.Machine, g.Name, r.Revision, outcome, failed.Problem.Cause, failed.Problem.Message))
 		return ""
@@ -63,11 +76,12 @@ func (r *roller) appliedWait(g *Group, t *Task) string {
 	if t.Action == change.Live {
 		return ""
 	}
-	return cmp.Or(r.memberWait(g, t.Machine), r.nodeWait(t, t.Node, r.view.Pods[t.Node].Unready))
+	return cmp.Or(r.memberWait(g, t.Machine), r.nodeWait(t, t.Node))
 }
 
-// nodeWait looks at a Node and its pods, apart from those that were not ready before.
-func (r *roller) nodeWait(t *Task, name string, unready []string) string {
+// nodeWait looks at a Node and its pods, apart from those that were not ready before, or have come since and
+// are none of the node's own.
+func (r *roller) nodeWait(t *Task, name string) string {
 	if r.opts.CloudOnly || slices.Contains(t.Excused, unreadyNode) {
 		return ""
 	}
@@ -77,7 +91,13 @@ func (r *roller) nodeWait(t *Task, name string, unready []string) string {
 	if _, listed := r.view.Pods[name]; !listed || !r.view.Nodes[name].Ready {
 		return "node " + name + " to be Ready"
 	}
-	if unready = slices.DeleteFunc(slices.Clone(unready), func(pod string) bool { return slices.Contains(t.Excused, pod) }); len(unready) > 0 {
+	var unready []string
+	for _, pod := range r.view.Pods[name].Unready {
+		if !slices.Contains(t.Excused, pod.Name) && (pod.Critical || !pod.Created.After(t.Newest)) {
+			unready = append(unready, pod.Name)
+		}
+	}
+	if len(unready) > 0 {
 		return "pods to be ready: " + some(unready)
 	}
 	return ""
@@ -109,10 +129,7 @@ func (r *roller) successorWait(g *Group, t *Task, gone bool) string {
 		return wait
 	}
 	early := g.Role == nodeconfig.ControlPlane && !gone
-	for _, p := range machine.Problems {
-		if !slices.Contains(ownFaults, p.Cause) || early && p.Cause == report.KubeletFailed {
-			continue
-		}
+	if p, ok := problemOf(machine, ownFaults...); ok && (!early || p.Cause != report.KubeletFailed) {
 		if machine.Time.Sub(p.Since) > faultPatience {
 			r.fail(fmt.Sprintf("the new machine %s of %s does not work: %s: %s", t.Successor, g.Name, p.Cause, p.Message))
 		}
@@ -124,5 +141,5 @@ func (r *roller) successorWait(g *Group, t *Task, gone bool) string {
 	case machine.Phase != report.Ready:
 		return wait
 	}
-	return cmp.Or(r.memberWait(g, t.Successor), r.nodeWait(t, successor.Node, r.view.Pods[successor.Node].Critical))
+	return cmp.Or(r.memberWait(g, t.Successor), r.nodeWait(t, successor.Node))
 }

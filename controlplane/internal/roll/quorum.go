@@ -1,10 +1,14 @@
 package roll
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 
+	"github.com/blang/semver/v4"
+
+	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/nodeconfig"
 	"github.com/keelson/keelson/internal/report"
 )
@@ -20,7 +24,7 @@ func (r *roller) quorumWait(g *Group, t *Task) string {
 			controlPlanes++
 		}
 	}
-	if controlPlanes == 1 {
+	if controlPlanes == 1 || r.view.Machines[t.Machine].State == cloud.Stopped && !g.Retire {
 		return "" // there is no quorum that waiting could keep
 	}
 	if r.view.Silent != nil {
@@ -87,9 +91,14 @@ func (r *roller) memberWait(g *Group, machine string) string {
 		return "its protokube to report on etcd"
 	}
 	for _, e := range r.view.Keepers[i].Etcd {
-		healthy := slices.ContainsFunc(e.Members, func(m report.EtcdMember) bool { return m.Name == e.Member && m.Healthy && !m.Learner })
-		if e.Step != "" || !healthy {
-			return fmt.Sprintf("its member of etcd %s to be healthy. %s", e.Cluster, e.Step)
+		own := slices.IndexFunc(e.Members, func(m report.EtcdMember) bool { return m.Name == e.Member && m.Healthy && !m.Learner })
+		if e.Step != "" || own < 0 {
+			return fmt.Sprintf("its member of etcd %s: %s", e.Cluster, cmp.Or(e.Step, "it is not healthy"))
+		}
+		// What cannot be read is no reason to wait. A member that is newer stays so.
+		runs, err := semver.ParseTolerant(e.Members[own].Version)
+		if wanted, _ := semver.ParseTolerant(g.Etcd); err == nil && runs.LT(wanted) {
+			return fmt.Sprintf("its member of etcd %s to go from %s to %s", e.Cluster, runs, wanted)
 		}
 	}
 	return ""

@@ -5,17 +5,13 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/keelson/keelson/controlplane/internal/access"
 	"github.com/keelson/keelson/controlplane/internal/live"
 	"github.com/keelson/keelson/controlplane/internal/update"
-	"github.com/keelson/keelson/internal/state"
 	"github.com/keelson/keelson/internal/store"
-	"github.com/keelson/keelson/internal/wire"
 )
 
 // maxRounds bounds how often a run plans again, for machines that were launched while it ran.
@@ -27,22 +23,19 @@ func Preview(ctx context.Context, c *access.Cluster, pending *update.Update, opt
 	if err != nil {
 		return nil, err
 	}
-	plan, err := w.plan(ctx, pending, opts)
-	if err != nil {
+	if err := w.load(ctx); err != nil {
 		return nil, err
 	}
-	if unfinished, _, err := stored(c.State).Get(ctx); err == nil {
-		plan.Unfinished = fmt.Sprintf("a roll to revision %d, which %s started at %s", unfinished.Revision, unfinished.Author, unfinished.Started.Format(time.RFC3339))
-	} else if !errors.Is(err, store.ErrNotFound) {
-		return nil, err
-	}
-	plan.Warnings = append(plan.Warnings, w.budgetWarnings(ctx, plan.roll)...)
-	return plan, nil
+	return w.plan(ctx, pending, opts, nil)
 }
 
 // Pending plans a roll from what the caller has already seen of the cluster.
 func Pending(ctx context.Context, c *access.Cluster, view *View) (*Plan, error) {
-	return (&cluster{Cluster: c}).planFrom(ctx, view, nil, Options{})
+	w := &cluster{Cluster: c}
+	if err := w.load(ctx); err != nil {
+		return nil, err
+	}
+	return w.planFrom(ctx, view, nil, Options{}, nil)
 }
 
 // Run finishes an interrupted roll, if there is one, and rolls whatever else needs it. The caller holds the lock.
@@ -52,31 +45,62 @@ func Run(ctx context.Context, c *access.Cluster, opts Options, out *live.View, a
 	if err != nil {
 		return err
 	}
-	resumed, err := w.resume(ctx, opts, out, false)
-	if err != nil || resumed != nil && opts.Machine != "" && resumed.Machine == opts.Machine {
+	return w.run(ctx, opts, out, announce)
+}
+
+func (w *cluster) run(ctx context.Context, opts Options, out *live.View, announce func(*Plan)) error {
+	if err := w.resume(ctx, opts, out, false); err != nil {
 		return err
 	}
-	for round := range maxRounds {
-		// What a roll was told to replace, it has replaced.
-		opts.Force = opts.Force && round == 0 && (resumed == nil || !resumed.Forced)
-		plan, err := w.plan(ctx, nil, opts)
+	// A finished roll stays in the store until the very end, as the record of what this command has done.
+	handled, scope := map[string]bool{}, opts.Scope
+	var skipped []string
+	for round := 0; ; round++ {
+		repeat := w.roll != nil && !w.roll.Aborting && w.roll.Scope.String() == scope.String()
+		if repeat {
+			opts.Force = false
+			skipped = append(skipped, w.roll.note(handled)...)
+			if opts.Machine != "" {
+				break
+			}
+		}
+		plan, err := w.plan(ctx, nil, opts, handled)
 		if err != nil {
 			return err
 		}
-		plan.Warnings = append(plan.Warnings, w.budgetWarnings(ctx, plan.roll)...)
-		if !plan.Empty() || round == 0 && resumed == nil {
+		if !repeat || len(plan.Changes) > 0 {
 			announce(plan)
 		}
 		roll := plan.roll
 		if len(roll.Groups) == 0 {
-			return nil
+			break
 		}
-		roll.ID, roll.Author, roll.Started = strings.ToLower(rand.Text()[:10]), access.Author(), time.Now().UTC()
-		if err := w.finish(ctx, roll, opts, out); err != nil || opts.Machine != "" {
+		if round == maxRounds {
+			return fmt.Errorf("machines still need changing after %d rounds; `keelson rolling-update cluster` shows which", maxRounds)
+		}
+		roll.ID, roll.Scope, roll.Author, roll.Started = strings.ToLower(rand.Text()[:10]), scope, access.Author(), time.Now().UTC()
+		if err := w.finish(ctx, roll, opts, out); err != nil {
 			return err
 		}
 	}
-	return fmt.Errorf("machines still need changing after %d rounds; `keelson rolling-update cluster` shows which", maxRounds)
+	if err := w.close(ctx); err != nil || len(skipped) == 0 {
+		return err
+	}
+	return fmt.Errorf("all else is done, but these machines do not answer and were left as they are: %s\n"+
+		"Roll again once they are back, or replace them with `keelson delete instance`", some(skipped))
+}
+
+// note adds the machines that a roll has dealt with to handled, and returns those that it had to skip.
+func (r *Roll) note(handled map[string]bool) (skipped []string) {
+	for _, g := range r.Groups {
+		for _, t := range g.Tasks {
+			if handled[t.Machine] = true; t.Skipped {
+				skipped = append(skipped, t.Machine)
+			}
+			handled[t.Successor] = true
+		}
+	}
+	return skipped
 }
 
 // Abort takes back an interrupted roll's surge machines, cordons and taints. It reports whether there was one.
@@ -85,108 +109,74 @@ func Abort(ctx context.Context, c *access.Cluster, opts Options, out *live.View)
 	if err != nil {
 		return false, err
 	}
-	roll, err := w.resume(ctx, opts, out, true)
-	return roll != nil, err
+	return w.abort(ctx, opts, out)
 }
 
-// resume finishes the stored roll, and returns it. One whose revision has been superseded is aborted, and does not count.
-func (w *cluster) resume(ctx context.Context, opts Options, out *live.View, abort bool) (*Roll, error) {
-	roll, version, err := stored(w.State).Get(ctx)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil, nil
+func (w *cluster) abort(ctx context.Context, opts Options, out *live.View) (bool, error) {
+	if err := w.resume(ctx, opts, out, true); err != nil {
+		return true, err
 	}
+	if w.roll != nil {
+		return true, w.close(ctx)
+	}
+	// A roll that ended under --cloudonly could not lift its marks.
+	view, err := w.observe(ctx, Watch{})
 	if err != nil {
-		return nil, err
+		return false, err
+	}
+	effects, _ := (&roller{Roll: &Roll{}}).advance(view)
+	return false, w.do(ctx, effects)
+}
+
+// load reads the stored roll, if there is one.
+func (w *cluster) load(ctx context.Context) (err error) {
+	if w.roll, w.version, err = stored(w.State).Get(ctx); errors.Is(err, store.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+// resume finishes the stored roll. One whose revision has been superseded is aborted.
+func (w *cluster) resume(ctx context.Context, opts Options, out *live.View, abort bool) error {
+	if err := w.load(ctx); err != nil || w.roll == nil {
+		return err
 	}
 	published, err := w.Published(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
+	roll := w.roll
 	superseded := roll.Published != published.Number
 	if superseded {
 		roll.Failure = "" // the launch revisions are the newer update's now
 	}
-	if roll.Aborting = roll.Aborting || abort || superseded; roll.Aborting {
+	switch roll.Aborting = roll.Aborting || abort || superseded; {
+	case roll.Aborting:
 		out.Print(fmt.Sprintf("Taking back the unfinished roll to revision %d.", roll.Revision))
-	} else {
+	case opts.narrow() && opts.String() != roll.Scope.String() && !roll.ended():
+		// This command's flags, such as --cloudonly, were not meant for that roll's machines.
+		return fmt.Errorf("another roll is unfinished: go on with `%s --yes`, or end it with `keelson rolling-update cluster --abort --yes`", roll.Scope)
+	default:
 		out.Print(fmt.Sprintf("Resuming the roll to revision %d that %s started.", roll.Revision, roll.Author))
 	}
 	// It may have been killed between storing a launch revision and changing the template.
-	w.version, w.unsynced, w.resized = version, true, true
-	if err := w.finish(ctx, roll, opts, out); err != nil || roll.Aborting && !abort {
-		return nil, err
-	}
-	return roll, nil
+	w.unsynced, w.resized = true, true
+	return w.finish(ctx, roll, opts, out)
 }
 
-// finish drives a roll to its end, and removes it from the store.
+// finish drives a roll to its end. One that has failed is closed.
 func (w *cluster) finish(ctx context.Context, roll *Roll, opts Options, out *live.View) error {
+	w.roll = roll
 	if err := drive(ctx, w, roll, opts, out); err != nil {
-		return fmt.Errorf("%w\nThe roll is saved: run the command again to go on, or add --abort to take back its surge machines, cordons and taints", err)
-	}
-	if w.resized {
-		// A surge may have raised a group's maximum.
-		if err := update.Sync(ctx, w.Cluster); err != nil {
-			return err
+		err = fmt.Errorf("%w\nThe roll is saved: run the command again to go on, or `keelson rolling-update cluster --abort --yes` "+
+			"to take back its surge machines, cordons and taints", err)
+		if roll.Failure != "" {
+			err = fmt.Errorf("%s\nWhile the roll was being taken back: %w", roll.Failure, err)
 		}
-	}
-	if err := w.State.Store.Delete(ctx, stored(w.State).Key); err != nil {
 		return err
 	}
-	w.version, w.resized = "", false
-	if roll.Failure != "" {
-		return fmt.Errorf("%s\nThe roll has stopped, and new machines get the last good revision. Fix the spec and update, or run `keelson rollback`", roll.Failure)
-	}
-	return w.forgetGone(ctx)
-}
-
-// forgetGone drops the targets of the machines that no longer exist.
-func (w *cluster) forgetGone(ctx context.Context) error {
-	_, err := w.State.Assignments().Update(ctx, func(a *state.Assignments) error {
-		maps.DeleteFunc(a.Targets, func(id string, _ wire.Target) bool {
-			_, alive := w.last.Machines[id]
-			return !alive && !w.last.Agents[id].Connected
-		})
+	if roll.Failure == "" {
 		return nil
-	})
-	return err
-}
-
-func (w *cluster) plan(ctx context.Context, pending *update.Update, opts Options) (*Plan, error) {
-	view, err := w.observe(ctx, nil)
-	if err != nil {
-		return nil, err
 	}
-	plan, err := w.planFrom(ctx, view, pending, opts)
-	if err == nil && view.Silent != nil {
-		plan.Warnings = append(plan.Warnings, fmt.Sprintf("no protokube answers, so this goes by the last stored reports: %v", view.Silent))
-	}
-	return plan, err
-}
-
-func (w *cluster) planFrom(ctx context.Context, view *View, pending *update.Update, opts Options) (*Plan, error) {
-	p := &planner{view: view, opts: opts, admitted: map[string]int{}}
-	p.revision = func(number int) (*state.Revision, error) {
-		if pending != nil && number == pending.Next.Number {
-			return pending.Next, nil
-		}
-		return w.Revision(ctx, number)
-	}
-	if pending != nil {
-		view.Assignments = pending.Assignments
-	}
-	var err error
-	if p.target, err = p.revision(view.Assignments.Published); err != nil {
-		return nil, err
-	}
-	if slices.ContainsFunc(slices.Collect(maps.Keys(view.Machines)), func(id string) bool { return view.Agents[id].Report.Applied == 0 }) {
-		bindings, _, err := w.State.Bindings().GetOrZero(ctx)
-		if err != nil {
-			return nil, err
-		}
-		for id, binding := range bindings.Machines {
-			p.admitted[id] = binding.Revision
-		}
-	}
-	return p.run()
+	return errors.Join(fmt.Errorf("%s\nThe roll has stopped. Fix the spec and update, or run `keelson rollback`", roll.Failure), w.close(ctx))
 }

@@ -1,6 +1,7 @@
 package roll
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,8 +13,8 @@ import (
 )
 
 const (
-	// minPause lies between two looks. A cluster that is slow to look at is looked at less often.
-	minPause = 150 * time.Millisecond
+	// A pause lies between two looks. It is longer if the cluster is slow to look at, or has long stood still.
+	minPause, maxPause = 100 * time.Millisecond, 5 * time.Second
 	// errorPatience is how long the store or the cloud may keep failing before the run ends.
 	errorPatience = time.Minute
 )
@@ -21,23 +22,14 @@ const (
 // ErrDeclined means that the operator chose not to go on.
 var ErrDeclined = errors.New("stopped as asked")
 
-// world is the cluster, or a simulation of one.
-type world interface {
-	// observe includes the pods of the given nodes.
-	observe(ctx context.Context, nodes []string) (*View, error)
-	save(ctx context.Context, roll *Roll) error
-	do(ctx context.Context, effects Effects) error
-}
-
 // drive runs a roll to its end. After an error, the roll is still to be finished.
-func drive(ctx context.Context, w world, roll *Roll, opts Options, out *live.View) error {
+func drive(ctx context.Context, w *cluster, roll *Roll, opts Options, out *live.View) error {
 	defer out.Clear()
-	r := &roller{Roll: roll, opts: opts}
-	var saved string
+	r := &roller{Roll: roll, opts: opts, savedAt: time.Now()}
 	var failingSince time.Time
 	for {
 		start := time.Now()
-		ended, err := r.step(ctx, w, &saved)
+		ended, err := r.step(ctx, w)
 		lines := r.progress(out)
 		switch {
 		case ctx.Err() != nil:
@@ -64,13 +56,13 @@ func drive(ctx context.Context, w world, roll *Roll, opts Options, out *live.Vie
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-time.After(max(minPause, min(2*time.Since(start), 5*time.Second))):
+		case <-time.After(min(maxPause, max(minPause, 2*time.Since(start), time.Since(r.savedAt)/20))):
 		}
 	}
 }
 
 // step looks, decides, saves and only then acts.
-func (r *roller) step(ctx context.Context, w world, saved *string) (ended bool, err error) {
+func (r *roller) step(ctx context.Context, w *cluster) (ended bool, err error) {
 	r.finished = nil
 	view, err := w.observe(ctx, r.watched())
 	if err != nil {
@@ -81,40 +73,47 @@ func (r *roller) step(ctx context.Context, w world, saved *string) (ended bool, 
 	if err != nil {
 		return false, err
 	}
-	if string(now) != *saved {
+	if !bytes.Equal(now, r.saved) {
 		if err := w.save(ctx, r.Roll); err != nil {
 			return false, err
 		}
-		*saved = string(now)
+		r.saved, r.savedAt = now, time.Now()
 	}
 	return ended, w.do(ctx, effects)
 }
 
-// watched returns the nodes whose pods the next step needs.
-func (r *roller) watched() []string {
-	var nodes []string
+// watched returns what the next step needs to see.
+func (r *roller) watched() (watch Watch) {
 	for _, g := range r.Groups {
 		for _, t := range g.Tasks {
 			if !t.active() || t.Action == change.Live {
 				continue
 			}
 			if t.Stage != Removing && t.Stage != Joining {
-				nodes = append(nodes, t.Node)
+				watch.Nodes = append(watch.Nodes, t.Node)
 			}
-			if r.view != nil && t.Successor != "" {
-				nodes = append(nodes, r.view.Machines[t.Successor].Node)
+			if r.view == nil || r.view.Machines[t.Successor].ID == "" {
+				continue
+			}
+			if r.view.Agents[t.Successor].Connected {
+				watch.Nodes = append(watch.Nodes, r.view.Machines[t.Successor].Node)
+			} else if runsNodeup(g) {
+				watch.Consoles = append(watch.Consoles, t.Successor)
 			}
 		}
 	}
-	return nodes
+	return watch
 }
 
 // progress prints the machines that were just finished, and returns a line for each that is under way.
 func (r *roller) progress(out *live.View) []string {
 	for _, t := range r.finished {
-		if t.Successor != "" {
+		switch {
+		case t.Successor != "":
 			out.Print(fmt.Sprintf("%s: replaced by %s", t.Machine, t.Successor))
-		} else {
+		case t.Surplus:
+			out.Print(t.Machine + ": removed")
+		default:
 			out.Print(fmt.Sprintf("%s: %s: done", t.Machine, t.Action))
 		}
 	}

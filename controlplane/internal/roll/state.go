@@ -6,6 +6,7 @@
 package roll
 
 import (
+	"slices"
 	"time"
 
 	"github.com/keelson/keelson/internal/change"
@@ -21,6 +22,9 @@ const (
 	Retire change.Action = "retire"
 )
 
+// Template is the action of a group without machines, of which only what it launches changes.
+const Template change.Action = "template"
+
 // Roll is the progress of one rolling update.
 type Roll struct {
 	Version int `json:"version"`
@@ -30,18 +34,37 @@ type Roll struct {
 	Author   string    `json:"author"`
 	Started  time.Time `json:"started"`
 	// Published is the revision that was published when the roll started.
-	Published int `json:"published"`
-	// Forced and Machine record the options of those names, so that repeating the command repeats no replacement.
-	Forced  bool   `json:"forced,omitempty"`
-	Machine string `json:"machine,omitempty"`
+	Published int   `json:"published"`
+	Scope     Scope `json:"scope,omitzero"`
 	// Backup is set while etcd is yet to be backed up.
 	Backup bool `json:"backup,omitempty"`
 	// Groups are in the order in which they are rolled.
 	Groups []*Group `json:"groups"`
+	// Marked is set once a Node may have the roll's cordon or taint.
+	Marked bool `json:"marked,omitempty"`
 	// Aborting is set once the roll only takes back its own surge machines, cordons and taints.
 	Aborting bool `json:"aborting,omitempty"`
 	// Failure is why it is aborting, unless the operator asked.
 	Failure string `json:"failure,omitempty"`
+}
+
+func (r *Roll) ended() bool {
+	return !slices.ContainsFunc(r.Groups, func(g *Group) bool { return !g.Done })
+}
+
+// surges returns how many machines a roll, if there is one, has added to a group for the time being.
+func (r *Roll) surges(group string) (n int) {
+	if r == nil {
+		return 0
+	}
+	for _, g := range r.Groups {
+		for _, t := range g.Tasks {
+			if g.Name == group && t.active() && t.Stage != Joining && (t.Surged || t.Surplus) {
+				n++
+			}
+		}
+	}
+	return n
 }
 
 // Group is one instance group's part of a roll.
@@ -55,17 +78,32 @@ type Group struct {
 	MaxSurge       int `json:"maxSurge"`
 	MaxUnavailable int `json:"maxUnavailable"`
 	// Good is the revision that new machines get if the roll fails; zero leaves it as it is.
-	Good  int     `json:"good,omitempty"`
+	Good int `json:"good,omitempty"`
+	// OneWay is set if the group's API servers move to a new minor version, and Committed once one may have started.
+	OneWay    bool `json:"oneWay,omitempty"`
+	Committed bool `json:"committed,omitempty"`
+	// Etcd is the version that its members must reach.
+	Etcd  string  `json:"etcd,omitempty"`
 	Tasks []*Task `json:"tasks"`
 
-	// Known lists the machines that were there when the group's turn came, and so replace nothing.
+	// Known lists the machines that the roll did not ask for, and that so replace nothing.
 	Known   []string `json:"known,omitempty"`
 	Started bool     `json:"started,omitempty"`
-	// Count is the number of machines that the cloud is being asked for, until it is seen to agree.
-	Count *int `json:"count,omitempty"`
-	Done  bool `json:"done,omitempty"`
+	// Count is what the cloud is being asked for, until it is seen to agree.
+	Count *Count `json:"count,omitempty"`
+	Done  bool   `json:"done,omitempty"`
 	// Aborted is set if the group is done without having been rolled.
 	Aborted bool `json:"aborted,omitempty"`
+}
+
+func (g *Group) servesAPI() bool {
+	return g.Role == nodeconfig.ControlPlane || g.Role == nodeconfig.APIServer
+}
+
+// Count is a change to the number of a group's machines.
+type Count struct {
+	To int  `json:"to"`
+	Up bool `json:"up,omitempty"`
 }
 
 // Stage is how far a task has come. A task passes through some of them, in this order.
@@ -94,8 +132,15 @@ type Task struct {
 	// Surged is set if the group's count was raised for this machine's replacement.
 	Surged    bool   `json:"surged,omitempty"`
 	Successor string `json:"successor,omitempty"`
-	// Excused names the node and pods that were not ready before the change.
-	Excused []string `json:"excused,omitempty"`
+	// Surplus is set if the roll itself brought the machine, and now takes it away.
+	Surplus bool `json:"surplus,omitempty"`
+	// Excused names the node and pods that were not ready before the change, and Newest is when the latest
+	// of its pods then had been created.
+	Excused []string  `json:"excused,omitempty"`
+	Newest  time.Time `json:"newest,omitzero"`
+	// Skipped is set if the machine did not answer. Return is set if it is to go back to From.
+	Skipped bool `json:"skipped,omitempty"`
+	Return  bool `json:"return,omitempty"`
 
 	// These start afresh when a roll is resumed.
 	since, drained time.Time
@@ -105,32 +150,10 @@ type Task struct {
 
 func (t *Task) active() bool { return t.Stage != Waiting && t.Stage != Done }
 
+// drop ends a task that has proved nothing.
+func (t *Task) drop() { t.Action, t.Stage, t.Surged, t.wait = change.Nothing, Done, false, "" }
+
 // stored is where a cluster's unfinished roll is kept.
 func stored(c state.Cluster) state.Object[Roll] {
 	return state.Object[Roll]{Store: c.Store, Key: "roll.json"}
-}
-
-// Options are the operator's choices for one run.
-type Options struct {
-	// Force replaces every machine.
-	Force bool
-	// Groups and Roles, if set, limit the roll.
-	Groups []string
-	Roles  []nodeconfig.Role
-	// Machine, if set, makes the roll replace this one machine, by ID or node name, and do nothing else.
-	Machine string
-	NoSurge bool
-
-	// CloudOnly neither drains nor asks the Kubernetes API about anything.
-	CloudOnly bool
-	// ValidateCount is how many looks in a row must find a machine healthy. With zero it only has to take its target.
-	ValidateCount                   int
-	DrainTimeout, ValidationTimeout time.Duration
-	// IgnoreDrainErrors and IgnoreValidateErrors go on after a timeout.
-	IgnoreDrainErrors, IgnoreValidateErrors bool
-	PostDrainDelay                          time.Duration
-	// Intervals holds a pause after each machine, by role.
-	Intervals map[nodeconfig.Role]time.Duration
-	// Confirm, if set, limits the roll to one machine at a time, and is asked after each whether to go on.
-	Confirm func() bool
 }

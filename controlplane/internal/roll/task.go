@@ -3,15 +3,20 @@ package roll
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
+	"time"
 
 	"github.com/keelson/keelson/internal/change"
+	"github.com/keelson/keelson/internal/report"
 	"github.com/keelson/keelson/internal/wire"
 )
 
-// unreadyNode stands in Task.Excused for the Node itself.
-const unreadyNode = "node"
+const (
+	// unreadyNode stands in Task.Excused for the Node itself.
+	unreadyNode = "node"
+	// apiPatience tells an API that is down from one that has missed a call.
+	apiPatience = 10 * time.Second
+)
 
 func (r *roller) enter(t *Task, stage Stage) {
 	t.Stage, t.since, t.passes, t.wait = stage, r.view.Now, 0, ""
@@ -23,20 +28,20 @@ func (r *roller) advanceTask(g *Group, t *Task) {
 		t.since = r.view.Now
 	}
 	if _, alive := r.view.Machines[t.Machine]; !alive && t.Stage != Removing && t.Stage != Joining {
-		// Something else took the machine, and its group replaces it unasked.
-		r.takeBack(g, t)
+		t.drop() // something else took it, and its group replaces it unasked
 		return
 	}
 	for t.active() {
 		failing := r.Aborting
 		wait := r.stageWait(g, t)
-		if r.Aborting != failing {
+		if r.Aborting != failing || !t.active() {
 			return
 		}
 		if t.wait = wait; wait != "" && !r.overdue(g, t) {
 			return
 		}
 		r.enter(t, nextStage(t))
+		g.Committed = g.Committed || g.OneWay && (t.Stage == Applying || t.Stage == Removing)
 		if t.Stage == Done {
 			r.finished = append(r.finished, t)
 			r.resume = r.view.Now.Add(r.opts.Intervals[g.Role])
@@ -71,13 +76,26 @@ func (r *roller) stageWait(g *Group, t *Task) string {
 	case Draining:
 		return r.drain(g, t)
 	case Applying:
-		r.aim(t, wire.Target{Revision: r.Revision, Attempt: r.ID, Final: r.opts.ValidateCount == 0})
+		if !r.aimed(t) {
+			// Much may have happened between saving this stage and resuming it.
+			if wait := r.quorumWait(g, t); wait != "" {
+				return wait
+			}
+			r.aim(t, wire.Target{Revision: r.Revision, Attempt: r.ID, Final: r.opts.NoRollback})
+			return "its new target"
+		}
 		return r.steady(t, r.appliedWait(g, t))
 	case Removing:
 		return r.remove(g, t)
 	default:
 		return r.steady(t, r.successorWait(g, t, true))
 	}
+}
+
+// aimed reports whether the store holds the target that this roll gives a machine.
+func (r *roller) aimed(t *Task) bool {
+	target := r.view.Assignments.Targets[t.Machine]
+	return target.Revision == r.Revision && target.Attempt == r.ID
 }
 
 // steady wants several healthy looks in a row.
@@ -90,25 +108,42 @@ func (r *roller) steady(t *Task, wait string) string {
 	return wait
 }
 
+// fetch holds a task until nothing but its own disruption is left to do.
 func (r *roller) fetch(g *Group, t *Task) string {
-	inPlace := t.Action == change.Restart || t.Action == change.Upgrade
-	if inPlace {
-		r.prefetch(t)
-		if machine, connected := r.view.agent(t.Machine); !connected || machine.Prefetched != r.Revision && machine.Applied != r.Revision {
-			return "its assets: " + r.condition(t.Machine)
-		}
+	if t.Action != change.Live && t.Action != change.Restart && t.Action != change.Upgrade {
+		return r.quorumWait(g, t)
 	}
-	if t.Action == change.Live {
+	if r.view.lost(r.view.Machines[t.Machine]) {
+		t.drop()
+		t.Skipped = true
 		return ""
 	}
-	if wait := r.quorumWait(g, t); wait != "" || !inPlace {
-		return wait
+	machine, connected := r.view.agent(t.Machine)
+	if !connected {
+		return "its agent: " + r.condition(t.Machine)
 	}
-	t.Excused = slices.Clone(r.view.Pods[t.Node].Unready)
+	if t.Action == change.Live {
+		return r.quorumWait(g, t)
+	}
+	if r.prefetch(t); machine.Prefetched != r.Revision && machine.Applied != r.Revision {
+		if p, ok := problemOf(machine, report.AssetMissing, report.AssetDigestMismatch); ok && r.view.Now.Sub(t.since) > faultPatience {
+			r.fail(fmt.Sprintf("%s of %s cannot fetch revision %d: %s: %s", t.Machine, g.Name, r.Revision, p.Cause, p.Message))
+		}
+		return "its assets: " + r.condition(t.Machine)
+	}
+	// The change may be what brings an API server back. A worker's waits: without the API its pods go unwatched.
+	if r.view.Nodes == nil && !r.opts.CloudOnly && (!g.servesAPI() || r.view.Now.Sub(t.since) < apiPatience) {
+		return fmt.Sprintf("the Kubernetes API (--cloudonly does without): %v", r.view.NoAPI)
+	}
+	pods := r.view.Pods[t.Node]
+	t.Excused, t.Newest = nil, pods.Newest
+	for _, pod := range pods.Unready {
+		t.Excused = append(t.Excused, pod.Name)
+	}
 	if !r.view.Nodes[t.Node].Ready {
 		t.Excused = append(t.Excused, unreadyNode)
 	}
-	return ""
+	return r.quorumWait(g, t)
 }
 
 func (r *roller) drain(g *Group, t *Task) string {
@@ -144,6 +179,9 @@ func (r *roller) remove(g *Group, t *Task) string {
 	if !alive {
 		return ""
 	}
+	if wait := r.quorumWait(g, t); wait != "" {
+		return wait
+	}
 	if shrink := t.Surged || t.Action == Remove; g.Count == nil || !shrink {
 		r.effects.Remove = append(r.effects.Remove, Removal{machine, shrink})
 	}
@@ -156,14 +194,18 @@ func (r *roller) overdue(g *Group, t *Task) bool {
 	if t.Stage == Draining {
 		limit, flag, ignore = r.opts.DrainTimeout, "--drain-timeout", r.opts.IgnoreDrainErrors
 	}
-	if r.view.Now.Sub(t.since) <= limit {
+	if r.view.Now.Sub(t.since) <= limit || limit == 0 && t.Stage == Draining {
 		return false
 	}
 	why := fmt.Sprintf("%s of %s: waited %s (%s) for %s", t.Machine, g.Name, limit, flag, t.wait)
-	changed := t.Stage == Applying || t.Stage == Joining
+	changed := t.Stage == Applying && r.aimed(t) || t.Stage == Joining
 	switch {
 	case ignore && t.Stage != Removing && (changed || r.quorumWait(g, t) == ""):
 		return true
+	case changed && t.Stage == Applying && !g.OneWay && !r.opts.NoRollback && t.From != r.Revision:
+		// nodeup has seen no fault, but the Node or its pods have one.
+		t.Return = true
+		r.fail(fmt.Sprintf("%s; it is sent back to revision %d", why, t.From))
 	case changed, t.Stage == Surging && r.quorumWait(g, t) == "":
 		r.fail(why)
 	default:

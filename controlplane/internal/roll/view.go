@@ -4,9 +4,15 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/nodeconfig"
 	"github.com/keelson/keelson/internal/report"
 	"github.com/keelson/keelson/internal/state"
 	"github.com/keelson/keelson/internal/wire"
+)
+
+const (
+	lostAfter    = time.Minute
+	bootPatience = 10 * time.Minute
 )
 
 // View is the cluster at one moment.
@@ -25,9 +31,14 @@ type View struct {
 	NoAPI error
 	// Pods has an entry for each node of an active task whose pods could be listed.
 	Pods map[string]Pods
+	// Consoles holds the last problem on the console of some machines that have not joined.
+	Consoles map[string]string
 	// BackedUp is set once this run has backed up etcd.
 	BackedUp bool
 }
+
+// Watch names what a look must include besides: the pods of these nodes, and the consoles of these machines.
+type Watch struct{ Nodes, Consoles []string }
 
 // Node is what a roll needs to know of a Node.
 type Node struct {
@@ -45,9 +56,17 @@ type Pods struct {
 	// Leaving are those that a drain has yet to see gone, and Refusal why the last eviction failed.
 	Leaving []string
 	Refusal string
-	Unready []string
-	// Critical are the unready ones that the node cannot do without.
-	Critical []string
+	Unready []Pod
+	// Newest is when the latest was created.
+	Newest time.Time
+}
+
+// Pod is one that is not ready.
+type Pod struct {
+	Name    string
+	Created time.Time
+	// Critical is set if its node cannot do without it.
+	Critical bool
 }
 
 // Effects is what should be made so. Each may be repeated.
@@ -77,6 +96,15 @@ func (v *View) live(group string) []cloud.Machine {
 		}
 	}
 	return machines
+}
+
+// lost reports whether a worker has been away for too long to wait for.
+func (v *View) lost(m cloud.Machine) bool {
+	a := v.Agents[m.ID]
+	if m.Role != nodeconfig.Worker || m.State == cloud.Stopped {
+		return m.Role == nodeconfig.Worker
+	}
+	return v.Silent == nil && !a.Connected && v.Now.Sub(a.Received) > lostAfter && v.Now.Sub(m.Launched) > bootPatience
 }
 
 // agent returns a machine's report, if it is a current one.

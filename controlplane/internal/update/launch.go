@@ -1,6 +1,7 @@
 package update
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -45,7 +46,22 @@ func assign(ctx context.Context, c *access.Cluster, current *state.Assignments, 
 		}
 		out.Launch[name] = next.Number
 	}
-	return &out, nil
+	var err error
+	out.AddonsHeld, err = heldAddons(ctx, c, current, next)
+	return &out, err
+}
+
+// heldAddons returns the revision whose kube-proxy and cloud controllers stay until a roll has upgraded the machines.
+func heldAddons(ctx context.Context, c *access.Cluster, current *state.Assignments, next *state.Revision) (int, error) {
+	number := cmp.Or(current.AddonsHeld, current.Published)
+	if number == 0 {
+		return 0, nil
+	}
+	held, err := c.Revision(ctx, number)
+	if err != nil || held.Cluster.Spec.KubernetesVersion == next.Cluster.Spec.KubernetesVersion {
+		return 0, err
+	}
+	return number, nil
 }
 
 // checkNewGroup refuses a group whose machines would be newer than an API server.

@@ -79,7 +79,7 @@ func namedRevisions(ctx context.Context, c *access.Cluster) ([]int, error) {
 	if err != nil {
 		return nil, err
 	}
-	named := append(slices.Collect(maps.Values(assignments.Launch)), assignments.Published)
+	named := append(slices.Collect(maps.Values(assignments.Launch)), assignments.Published, assignments.AddonsHeld)
 	for _, target := range assignments.Targets {
 		named = append(named, target.Revision, target.Prefetch)
 	}

@@ -22,7 +22,7 @@ func (u *Update) settle(ctx context.Context, next *state.Revision) error {
 		next.Number, next.Created, next.Author, next.Changes = u.Previous.Number, u.Previous.Created, u.Previous.Author, u.Previous.Changes
 		next.Previous = u.Previous.Number
 		content := *next
-		content.Documents, content.Previous = u.Previous.Documents, u.Previous.Previous
+		content.Documents, content.Previous, content.Restores = u.Previous.Documents, u.Previous.Previous, u.Previous.Restores
 		if sameJSON(&content, u.Previous) {
 			u.Next = u.Previous
 			return nil

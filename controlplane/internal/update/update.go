@@ -76,6 +76,7 @@ func Revert(ctx context.Context, c *access.Cluster, to *state.Revision) (*Update
 		return nil, err
 	}
 	next := *to
+	next.Restores = to.Number
 	return u, u.settle(ctx, &next)
 }
 

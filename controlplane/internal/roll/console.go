@@ -1,0 +1,35 @@
+package roll
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/keelson/keelson/internal/nodeconfig"
+)
+
+const (
+	// consolePause lies between two readings of consoles, and maxConsoles bounds one.
+	consolePause = 10 * time.Second
+	maxConsoles  = 5
+)
+
+// readConsoles finds the problem that each of these machines last wrote to its console: all that
+// a machine which cannot join can say.
+func (w *cluster) readConsoles(ctx context.Context, ids []string) map[string]string {
+	if len(ids) == 0 || time.Since(w.consolesRead) < consolePause {
+		return w.consoles
+	}
+	w.consoles, w.consolesRead = map[string]string{}, time.Now()
+	for _, id := range ids[:min(maxConsoles, len(ids))] {
+		output, _ := w.infra.Console(ctx, w.last.Machines[id]) // A cloud may take minutes to have any.
+		for line := range strings.Lines(string(output)) {
+			if _, said, ok := strings.Cut(line, nodeconfig.ConsolePrefix); ok {
+				if w.consoles[id], ok = strings.CutPrefix(strings.TrimSpace(said), "problem "); !ok {
+					delete(w.consoles, id)
+				}
+			}
+		}
+	}
+	return w.consoles
+}
