@@ -54,7 +54,7 @@ func Resolve(ctx context.Context, o Options) (*Bundle, error) {
 		APIServer: r.ref(pin.APIServer), ControllerManager: r.ref(pin.ControllerManager), Scheduler: r.ref(pin.Scheduler),
 		Proxy: r.ref(pin.Proxy), CoreDNS: r.ref(pin.CoreDNS), Pause: r.ref(pin.Pause),
 	}}
-	jobs := r.programJobs(programNames)
+	jobs := r.programJobs(r.programs())
 	if r.Local {
 		bundle.Images.Busybox = r.versions.Image(pin.Busybox)
 		for _, name := range append([]string{pin.Busybox}, imageNames...) {
@@ -86,6 +86,13 @@ func InRegistry(registry, ref string) string {
 		return ref
 	}
 	return prefix + strings.ReplaceAll(strings.TrimPrefix(ref, pin.Registry), "/", "-")
+}
+
+func (r *request) programs() []string {
+	if r.CredentialProvider == "" {
+		return programNames
+	}
+	return append([]string{r.CredentialProvider}, programNames...)
 }
 
 func (r *request) ref(name string) string {

@@ -65,7 +65,7 @@ func (i Inventory) List() ([]Item, error) {
 func (r *request) files() []located {
 	var files []located
 	for _, arch := range r.Arches {
-		for _, name := range programNames {
+		for _, name := range r.programs() {
 			files = append(files, r.locate(name, arch))
 		}
 	}

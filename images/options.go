@@ -52,6 +52,8 @@ type Options struct {
 	Source Source
 	// Arches are those of a real cloud's machines; both amd64 and arm64 by default.
 	Arches []string
+	// CredentialProvider, if set, names the asset of the one that a real cloud's kubelets use.
+	CredentialProvider string
 
 	// KubernetesVersion is a version, or the URL of a release whose last element is one.
 	KubernetesVersion                           string

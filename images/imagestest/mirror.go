@@ -24,6 +24,8 @@ const (
 
 var (
 	kubernetes = regexp.MustCompile(`^/(?:release|ci)/v` + version + `/bin/linux/` + arch + `/kube[a-z-]+$`)
+	provider   = regexp.MustCompile(`^/binaries/cloud-provider-(?:aws/v` + version + `/linux/` + arch + `/ecr-credential-provider-linux-` + arch +
+		`|gcp/v` + version + `/auth-provider-gcp/linux/` + arch + `/auth-provider-gcp)$`)
 	containerd = regexp.MustCompile(`^/containerd/containerd/releases/download/v` + version + `/containerd-` + version + `-linux-` + arch + `\.tar\.gz$`)
 	runc       = regexp.MustCompile(`^/opencontainers/runc/releases/download/v` + version + `/runc\.` + arch + `$`)
 	cni        = regexp.MustCompile(`^/containernetworking/plugins/releases/download/v` + version + `/cni-plugins-linux-` + arch + `-v` + version + `\.tgz$`)
@@ -55,7 +57,7 @@ func Releases(w http.ResponseWriter, r *http.Request) {
 func file(name string) []byte {
 	script := fmt.Appendf(nil, "#!/bin/sh\necho %s\n", name)
 	switch {
-	case kubernetes.MatchString(name), runc.MatchString(name):
+	case kubernetes.MatchString(name), runc.MatchString(name), provider.MatchString(name):
 		return script
 	case containerd.MatchString(name):
 		return archive(script, "bin/containerd", "bin/containerd-shim-runc-v2", "bin/ctr")
@@ -79,7 +81,7 @@ func checksums(name string) []byte {
 	}
 	dir, subject := path.Dir(name), strings.TrimSuffix(name, path.Ext(name))
 	switch extension := path.Ext(name); {
-	case extension == ".sha256" && kubernetes.MatchString(subject):
+	case extension == ".sha256" && (kubernetes.MatchString(subject) || provider.MatchString(subject)):
 		return fmt.Appendf(nil, "%x", sha256.Sum256(file(subject)))
 	case extension == ".sha256" && cni.MatchString(subject), extension == ".sha256sum" && containerd.MatchString(subject):
 		return lines(subject)

@@ -21,6 +21,9 @@ const (
 	Etcd       = "etcd" // etcd and etcdutl
 	Nodeup     = "nodeup"
 	Protokube  = "protokube"
+	// The kubelet's credential providers.
+	ECRProvider = "ecr-credential-provider"
+	GCPProvider = "auth-provider-gcp"
 )
 
 // Asset is one file, named by its content. Where it is fetched from is not part of its identity.

@@ -68,6 +68,12 @@ type Control interface {
 	Disks
 }
 
+// Dismisser is a Control whose cloud holds a machine that it scales in until it is told to go on.
+type Dismisser interface {
+	// Dismiss lets a drained machine go. It may be repeated, also before the cloud has started to wait.
+	Dismiss(ctx context.Context, machine Machine) error
+}
+
 // Disks moves etcd's volumes between machines.
 type Disks interface {
 	Volumes(ctx context.Context) ([]Volume, error)
@@ -88,6 +94,7 @@ type Metadata interface {
 	Prove(ctx context.Context, challenge string) ([]byte, error)
 	// Authorize adds the machine's credentials to a request under the store's assets prefix.
 	Authorize(req *http.Request) error
-	// Notice waits until the cloud says that the machine will go.
+	// Notice waits until the cloud says that the machine will go. While a notice stands it returns at once,
+	// with the most urgent one.
 	Notice(ctx context.Context) (report.Notice, error)
 }

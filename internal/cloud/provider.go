@@ -63,6 +63,8 @@ type Platform struct {
 	Issuer string
 	// TimeServers are the cloud's own.
 	TimeServers []string
+	// CredentialProvider, if set, lets the kubelet pull from the cloud's own registry.
+	CredentialProvider *nodeconfig.CredentialProvider
 	// Addons are the cloud's own, such as its controller manager and its disk driver.
 	Addons []Addon
 }
@@ -74,6 +76,8 @@ type Addon struct {
 	spec.Addon
 	// Objects is a YAML or JSON manifest.
 	Objects []byte
+	// Patches change what the chart has no value for.
+	Patches []spec.AddonPatch
 }
 
 // Image is a machine image, pinned.

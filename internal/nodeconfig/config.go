@@ -116,7 +116,16 @@ func (f Flags) Args() []string {
 type Kubelet struct {
 	Flags Flags `json:"flags,omitempty"`
 	// Config holds top-level KubeletConfiguration fields.
-	Config map[string]json.RawMessage `json:"config,omitempty"`
+	Config             map[string]json.RawMessage `json:"config,omitempty"`
+	CredentialProvider *CredentialProvider        `json:"credentialProvider,omitempty"`
+}
+
+// CredentialProvider is a program that the kubelet asks for the credentials of a cloud's registry.
+type CredentialProvider struct {
+	// Name is that of an asset.
+	Name        string   `json:"name"`
+	MatchImages []string `json:"matchImages"`
+	Args        []string `json:"args,omitempty"`
 }
 
 // Containerd holds the runtime's settings.

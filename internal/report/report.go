@@ -97,6 +97,14 @@ type Pause struct {
 	Until time.Time `json:"until,omitzero"`
 }
 
+// The kinds of notice that the spec can tell apart. A cloud may have others.
+const (
+	NoticeSpot        = "spot"
+	NoticeRebalance   = "rebalance"
+	NoticeMaintenance = "maintenance"
+	NoticeScaleIn     = "scale-in"
+)
+
 // Notice is the cloud's warning that the machine will go.
 type Notice struct {
 	Kind     string    `json:"kind"`

@@ -37,7 +37,7 @@ func (r *rendering) addManaged(ctx context.Context) error {
 		return err
 	}
 	for i, release := range releases {
-		managed = slices.Insert(managed, i, cloud.Addon{Addon: release.Addon})
+		managed = slices.Insert(managed, i, cloud.Addon{Addon: release.Addon, Patches: release.Patches})
 	}
 	for _, from := range managed {
 		if from.Chart != "" && r.Repository != "" {
@@ -48,11 +48,9 @@ func (r *rendering) addManaged(ctx context.Context) error {
 			return fmt.Errorf("addon %s: %w", from.Name, err)
 		}
 		r.relocate(a.objects)
-	}
-	for _, release := range releases {
-		for _, patch := range release.Patches {
+		for _, patch := range from.Patches {
 			if err := r.applyPatch(patch); err != nil {
-				return fmt.Errorf("chart %s %s: %w", release.Chart, release.Version, err)
+				return fmt.Errorf("chart %s %s: %w", from.Chart, from.Version, err)
 			}
 		}
 	}

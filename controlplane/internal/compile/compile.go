@@ -108,6 +108,7 @@ func (in *Input) config(g *spec.InstanceGroup) (*nodeconfig.Config, error) {
 	}
 	config.Containerd.SandboxImage = in.image(config.Containerd.SandboxImage, in.Bundle.Images.Pause)
 	config.Containerd.Credentials = in.Credentials
+	config.Kubelet.CredentialProvider = in.Platform.CredentialProvider
 	return config, nil
 }
 

@@ -76,6 +76,9 @@ func (u *Update) bundleOptions(in *compile.Input) (images.Options, error) {
 		FileRepository: c.Assets.FileRepository, ContainerRegistry: c.Assets.ContainerRegistry,
 		ContainerdVersion: c.Containerd.Version, RuncVersion: c.Containerd.Runc.Version,
 	}
+	if provider := in.Platform.CredentialProvider; provider != nil {
+		opts.CredentialProvider = provider.Name
+	}
 	if in.ReleaseURL != "" {
 		opts.KubernetesVersion = in.ReleaseURL
 	}

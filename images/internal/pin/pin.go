@@ -20,6 +20,12 @@ func Conda() Versions {
 	return v
 }
 
+// The versions of the kubelet's credential providers, which serve every version of Kubernetes.
+const (
+	ECRProvider = "1.37.0"
+	GCPProvider = "35.0.0"
+)
+
 // Libseccomp is the version that conda-forge's runc is linked with.
 const Libseccomp = "2.6.0"
 

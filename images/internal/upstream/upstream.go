@@ -10,6 +10,8 @@ import (
 	"github.com/keelson/keelson/internal/asset"
 )
 
+const artifacts = "https://artifacts.k8s.io/binaries/"
+
 // File is a released file. Its Asset has neither digest nor URLs.
 type File struct {
 	Asset       asset.Asset
@@ -38,6 +40,14 @@ func Locate(name, arch string, v pin.Versions, releaseURL string) File {
 		a.Version, a.Dir = v.Etcd, fmt.Sprintf("etcd-v%s-linux-%s", v.Etcd, arch)
 		dir := release("etcd-io/etcd", a.Version)
 		return File{a, dir + a.Dir + ".tar.gz", dir + "SHA256SUMS"}
+	case asset.ECRProvider:
+		a.Version, a.Format = pin.ECRProvider, asset.Program
+		file := fmt.Sprintf("%scloud-provider-aws/v%s/linux/%s/%s-linux-%[3]s", artifacts, a.Version, arch, name)
+		return File{a, file, file + ".sha256"}
+	case asset.GCPProvider:
+		a.Version, a.Format = pin.GCPProvider, asset.Program
+		file := fmt.Sprintf("%scloud-provider-gcp/v%s/%s/linux/%s/%[3]s", artifacts, a.Version, name, arch)
+		return File{a, file, file + ".sha256"}
 	}
 	a.Version, a.Format = v.Kubernetes, asset.Program
 	if releaseURL == "" {

@@ -49,13 +49,17 @@ type bucket struct {
 
 // Open returns the store at an s3:// URL, without calling the service. Credentials are the SDK's usual ones,
 // except that an S3_ENDPOINT is used with S3_ACCESS_KEY_ID, S3_SECRET_ACCESS_KEY and S3_REGION, as in kOps.
-func Open(ctx context.Context, url string) (store.Store, error) {
+func Open(ctx context.Context, url string) (store.Store, error) { return OpenAs(ctx, url, nil) }
+
+// OpenAs is Open with these credentials, unless they are nil, in place of the SDK's usual ones.
+func OpenAs(ctx context.Context, url string, as aws.CredentialsProvider) (store.Store, error) {
 	location, err := Parse(url)
 	if err != nil {
 		return nil, err
 	}
 	options := []func(*config.LoadOptions) error{
 		config.WithHTTPClient(awshttp.NewBuildableClient().WithTransportOptions(remote.WatchIdle)),
+		config.WithCredentialsProvider(as),
 	}
 	if location.Endpoint = cmp.Or(location.Endpoint, os.Getenv("S3_ENDPOINT")); location.Endpoint != "" {
 		location.Region = cmp.Or(location.Region, os.Getenv("S3_REGION"))

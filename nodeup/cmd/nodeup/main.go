@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/keelson/keelson/internal/cloud"
+	aws "github.com/keelson/keelson/internal/cloud/aws/metadata"
 	local "github.com/keelson/keelson/internal/cloud/local/metadata"
 	"github.com/keelson/keelson/internal/host"
 	"github.com/keelson/keelson/internal/nodeconfig"
@@ -25,6 +26,8 @@ func main() {
 
 func metadata(_ context.Context, boot nodeconfig.Boot) (cloud.Metadata, error) {
 	switch boot.Cloud {
+	case "aws":
+		return aws.New(boot.Settings)
 	case "local":
 		return local.New(), nil
 	default:

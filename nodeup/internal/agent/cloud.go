@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -10,8 +11,12 @@ import (
 
 	"golang.org/x/net/http/httpproxy"
 
+	"github.com/keelson/keelson/internal/report"
 	"github.com/keelson/keelson/nodeup/internal/record"
 )
+
+// noticeLapse is how long the cloud must be silent for its notice to count as withdrawn.
+const noticeLapse = time.Minute
 
 // identify asks the cloud at every start, since a stopped machine may come back with another address.
 func (a *Agent) identify(ctx context.Context) {
@@ -29,13 +34,26 @@ func (a *Agent) identify(ctx context.Context) {
 	})
 }
 
+// awaitNotice goes on after a notice, which a more urgent one may replace and the cloud may withdraw.
 func (a *Agent) awaitNotice(ctx context.Context) {
+	var standing report.Notice
 	for ctx.Err() == nil {
-		if notice, err := a.Metadata.Notice(ctx); err == nil {
-			a.Log.Warn("the cloud will take this machine", "kind", notice.Kind, "deadline", notice.Deadline)
-			a.board.edit(func(b *shown) { b.notice = &notice })
+		within, cancel := ctx, func() {}
+		if standing.Kind != "" {
+			within, cancel = context.WithTimeout(ctx, noticeLapse)
+		}
+		notice, err := a.Metadata.Notice(within)
+		lapsed := errors.Is(within.Err(), context.DeadlineExceeded)
+		cancel()
+		if (err == nil || lapsed) && notice.Kind != standing.Kind {
+			standing = notice
+			a.Log.Warn("the cloud's notice for this machine has changed", "kind", notice.Kind, "deadline", notice.Deadline)
+			a.board.edit(func(b *shown) {
+				if b.notice = nil; notice.Kind != "" {
+					b.notice = &notice
+				}
+			})
 			poke(a.resend)
-			return
 		}
 		wait(ctx, nil, 5*time.Second)
 	}

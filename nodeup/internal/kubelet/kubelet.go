@@ -72,6 +72,13 @@ func Resources(h *host.Host, fetcher *asset.Fetcher, in Input) ([]engine.Resourc
 		file := host.File{Path: path.Join(root, "config.json"), Content: in.DockerConfig, Mode: 0o600, Secret: true, Requires: system.MountIDs(in.Config.Host)}
 		resources, inputs = append(resources, h.File(file)), append(inputs, host.FileID(file.Path))
 	}
+	provider, err := providerResources(h, fetcher, in)
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range provider {
+		resources, inputs = append(resources, r), append(inputs, r.ID())
+	}
 	for _, name := range []string{asset.Kubelet, asset.Kubectl} {
 		if a, ok := asset.Find(in.Config.Assets, name, in.Facts.Arch); ok {
 			resources = append(resources, h.Programs(host.Programs{Fetcher: fetcher, Asset: a, LinkDir: layout.BinDir}))
@@ -87,12 +94,16 @@ func Resources(h *host.Host, fetcher *asset.Fetcher, in Input) ([]engine.Resourc
 }
 
 func ownFlags(in Input) map[string]string {
-	return map[string]string{
+	flags := map[string]string{
 		"config":            configPath,
 		"kubeconfig":        layout.Kubelet.Kubeconfig(),
 		"hostname-override": in.Self.Node,
 		"node-ip":           in.Self.Address,
 	}
+	if in.Config.Kubelet.CredentialProvider != nil {
+		flags["image-credential-provider-config"], flags["image-credential-provider-bin-dir"] = providerConfigPath, layout.BinDir
+	}
+	return flags
 }
 
 func ownConfig(in Input) overlay.Object {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/keelson/keelson/internal/cloud"
+	awscontrol "github.com/keelson/keelson/internal/cloud/aws/control"
+	awsmetadata "github.com/keelson/keelson/internal/cloud/aws/metadata"
 	localcontrol "github.com/keelson/keelson/internal/cloud/local/control"
 	localmetadata "github.com/keelson/keelson/internal/cloud/local/metadata"
 	"github.com/keelson/keelson/internal/nodeconfig"
@@ -23,6 +25,13 @@ type platform struct {
 // connect must work while the cloud's API and the store are down.
 func connect(ctx context.Context, boot nodeconfig.Boot) (platform, error) {
 	switch boot.Cloud {
+	case "aws":
+		self, err := awsmetadata.New(boot.Settings)
+		if err != nil {
+			return platform{}, err
+		}
+		s, err := s3.OpenAs(ctx, boot.StoreURL, self.Credentials)
+		return platform{awscontrol.New(boot.Cluster, boot.UID, self), self, s}, err
 	case "local":
 		s, err := localcontrol.OpenStore(ctx, boot.StoreURL)
 		return platform{localcontrol.New(), localmetadata.New(), s}, err

@@ -113,8 +113,9 @@ func New(ctx context.Context, opts Options) (*Keeper, error) {
 		Mirror: k.mirror, Roster: k.roster, Routes: table, Peers: peers, Election: k.election, Turns: turns,
 		Status: k.status, Poke: k.poke, Etcd: k.etcd.Handler(), Log: opts.Log,
 	})
+	dismisser, _ := opts.Cloud.(cloud.Dismisser)
 	k.nodes, err = node.New(node.Options{
-		API: k.api.Config(), Mirror: k.mirror, Roster: k.roster, Routes: table,
+		API: k.api.Config(), Mirror: k.mirror, Roster: k.roster, Routes: table, Dismisser: dismisser,
 		Agents: k.server.Agents, Reported: &k.server.Reported, Problems: k.problems, Log: opts.Log,
 	})
 	if err != nil {

@@ -17,18 +17,20 @@ import (
 
 // object is the little that protokube needs of a Node.
 type object struct {
-	name, version    string
-	uid              types.UID
-	labels           map[string]string
-	taints           []corev1.Taint
-	podCIDR          string
-	machine, applied string // from protokube's annotations
+	name, version     string
+	uid               types.UID
+	labels            map[string]string
+	taints            []corev1.Taint
+	podCIDR           string
+	machine, applied  string // from protokube's annotations
+	cordoned, noticed bool
 }
 
 func objectOf(n *corev1.Node) *object {
 	return &object{
 		name: n.Name, version: n.ResourceVersion, uid: n.UID, labels: n.Labels, taints: n.Spec.Taints, podCIDR: n.Spec.PodCIDR,
 		machine: n.Annotations[machineAnnotation], applied: n.Annotations[revisionAnnotation],
+		cordoned: n.Spec.Unschedulable, noticed: n.Annotations[noticeAnnotation] != "",
 	}
 }
 

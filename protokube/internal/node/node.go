@@ -38,8 +38,10 @@ type Options struct {
 	// Agents returns this protokube's agents, and Reported fires when they have news.
 	Agents   func() []report.Agent
 	Reported *wake.Signal
-	Problems *problem.Board
-	Log      *slog.Logger
+	// Dismisser is nil if the cloud does not wait for drains.
+	Dismisser cloud.Dismisser
+	Problems  *problem.Board
+	Log       *slog.Logger
 }
 
 // Controller runs in every protokube. Each labels and drains the Nodes of the agents that are connected to it,
@@ -48,7 +50,8 @@ type Controller struct {
 	opts     Options
 	api      *typedv1.CoreV1Client
 	cache    cache
-	draining map[string]context.CancelFunc
+	draining map[string]draining
+	quiet    map[string]time.Time // since when a machine that was drained has had no notice
 }
 
 // New returns a controller that has not called the API yet.
@@ -59,7 +62,7 @@ func New(opts Options) (*Controller, error) {
 	if err != nil {
 		return nil, fmt.Errorf("make a Kubernetes client: %w", err)
 	}
-	return &Controller{opts: opts, api: api, cache: cache{api: api.Nodes()}, draining: map[string]context.CancelFunc{}}, nil
+	return &Controller{opts: opts, api: api, cache: cache{api: api.Nodes()}, draining: map[string]draining{}}, nil
 }
 
 // Run works until the context ends.
@@ -120,7 +123,7 @@ func usesRoutes(r *mirror.Revision) bool {
 
 func (c *Controller) tend(ctx context.Context, nodes map[string]*object) {
 	view, agents := c.opts.Roster.View(), c.opts.Agents()
-	c.heedNotices(ctx, agents)
+	c.heedNotices(ctx, agents, nodes)
 	var patches errgroup.Group
 	patches.SetLimit(8)
 	for _, a := range agents {

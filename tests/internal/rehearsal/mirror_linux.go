@@ -16,14 +16,18 @@ import (
 	"github.com/keelson/keelson/images/imagestest"
 	"github.com/keelson/keelson/internal/asset"
 	"github.com/keelson/keelson/internal/cache"
+	"github.com/keelson/keelson/internal/testenv/charts"
 	"github.com/keelson/keelson/tests/internal/harness"
 )
+
+// Chart is a stand-in for a pinned chart.
+type Chart = charts.Chart
 
 // Cluster returns a cluster that does not exist yet, whose keelson takes releases and charts from mirrors
 // on the test network. The releases are the local bundle's real programs under upstream's paths, and each
 // of the charts is a stand-in. The scenario adds its store and its cloud's endpoints to Env, and gives Flags
 // to `create cluster`.
-func (r *Rig) Cluster(charts ...Chart) *harness.Cluster {
+func (r *Rig) Cluster(pinned ...Chart) *harness.Cluster {
 	r.t.Helper()
 	bundle, err := images.Resolve(r.t.Context(), images.Options{Local: true})
 	r.must(err)
@@ -40,7 +44,7 @@ func (r *Rig) Cluster(charts ...Chart) *harness.Cluster {
 	mux := http.NewServeMux()
 	mux.Handle("/", files)
 	mux.Handle("/v2/", registry)
-	mux.Handle("/charts/", http.StripPrefix("/charts/", repository(charts)))
+	mux.Handle("/charts/", charts.Repository(pinned))
 	url := r.Serve(mirrorAddress+":80", mux)
 	c := harness.New(r.t)
 	// A cache of its own keeps the stand-ins' checksums and charts from the real one.

@@ -1,4 +1,5 @@
-package rehearsal
+// Package charts stands in for the repositories of pinned Helm charts.
+package charts
 
 import (
 	"archive/tar"
@@ -6,19 +7,25 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"path"
 )
 
-// Chart is a pinned chart to stand in for. Its one object is a ConfigMap, named for the release,
+// Chart is a pinned chart to stand in for. It has a ConfigMap, named for the release,
 // whose key "values" holds the values that it was given, as JSON.
-type Chart struct{ Name, Version string }
+type Chart struct {
+	Name, Version string
+	// Objects is a manifest of any more, such as those that Keelson patches.
+	Objects string
+}
 
 const showValues = `{apiVersion: v1, kind: ConfigMap, metadata: {name: {{ .Release.Name }}}, data: {values: {{ toJson .Values | quote }}}}`
 
-type repository []Chart
+// Repository serves charts, with an index.
+type Repository []Chart
 
 // ServeHTTP ignores errors, since only a client that has gone can cause one.
-func (charts repository) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	if req.URL.Path == "index.yaml" {
+func (charts Repository) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	if path.Base(req.URL.Path) == "index.yaml" {
 		fmt.Fprintln(w, "entries:")
 		for _, c := range charts {
 			fmt.Fprintf(w, "  %s: [{version: %q, urls: [%[1]s.tgz]}]\n", c.Name, c.Version)
@@ -26,13 +33,14 @@ func (charts repository) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		return
 	}
 	for _, c := range charts {
-		if req.URL.Path != c.Name+".tgz" {
+		if path.Base(req.URL.Path) != c.Name+".tgz" {
 			continue
 		}
 		zipped := gzip.NewWriter(w)
 		files := tar.NewWriter(zipped)
 		for _, file := range [][2]string{
-			{"Chart.yaml", fmt.Sprintf("{apiVersion: v2, name: %s, version: %q}", c.Name, c.Version)}, {"templates/values.yaml", showValues},
+			{"Chart.yaml", fmt.Sprintf("{apiVersion: v2, name: %s, version: %q}", c.Name, c.Version)},
+			{"templates/values.yaml", showValues}, {"templates/objects.yaml", c.Objects},
 		} {
 			_ = files.WriteHeader(&tar.Header{Name: c.Name + "/" + file[0], Mode: 0o644, Size: int64(len(file[1]))})
 			_, _ = io.WriteString(files, file[1])
