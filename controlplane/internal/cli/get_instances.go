@@ -2,68 +2,109 @@ package cli
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"io"
-	"slices"
+	"reflect"
 	"strconv"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/keelson/keelson/internal/cloud"
-	"github.com/keelson/keelson/internal/nodeconfig"
-	"github.com/keelson/keelson/internal/report"
+	"github.com/keelson/keelson/controlplane/internal/diagnose"
+	"github.com/keelson/keelson/controlplane/internal/live"
 )
 
-type instance struct {
-	ID       string             `json:"id"`
-	Node     string             `json:"node"`
-	Group    string             `json:"group"`
-	Role     nodeconfig.Role    `json:"role"`
-	State    cloud.MachineState `json:"state"`
-	Revision int                `json:"revision"`
-	Phase    report.Phase       `json:"phase,omitempty"`
-}
+// errorWidth keeps a row of the table readable. JSON and YAML have the whole error.
+const errorWidth = 160
 
 func newGetInstances(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "instances [CLUSTER]",
 		Aliases: []string{"instance"},
-		Short:   "Show the cluster's machines",
-		Example: "  keelson get instances --name demo.k8s.local",
-		Args:    cobra.MaximumNArgs(1),
+		Short:   "Show each machine's phase, revision, pending action and last error",
+		Example: `  keelson get instances --name demo.k8s.local
+  keelson get instances --name demo.k8s.local --watch`,
+		Args: cobra.MaximumNArgs(1),
 	}
 	output := outputFlag(cmd, formatTable)
+	watch := cmd.Flags().BoolP("watch", "w", false, "go on showing changes: in place on a terminal, and elsewhere as they come")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ctx := cmd.Context()
-		c, err := a.open(ctx, args)
+		c, err := a.open(cmd.Context(), args)
 		if err != nil {
 			return err
 		}
-		infra, err := c.Infra(ctx)
+		observer := &diagnose.Observer{Cluster: c, SkipPods: true}
+		instances, warnings, err := observer.Instances(cmd.Context())
 		if err != nil {
 			return err
 		}
-		groups, err := infra.Groups(ctx)
-		if err != nil {
-			return err
+		if *watch {
+			return a.watchInstances(cmd.Context(), observer, *output, instances, warnings)
 		}
-		reports, err := c.Reports(ctx)
-		if err != nil {
-			return err
+		for _, warning := range warnings {
+			fmt.Fprintln(a.Stderr, "Warning:", warning)
 		}
-		agents, instances := reports.Agents(), []instance{}
-		for _, group := range groups {
-			for _, m := range group.Machines {
-				r := agents[m.ID].Report
-				instances = append(instances, instance{m.ID, m.Node, m.Group, m.Role, m.State, r.Applied, r.Phase})
-			}
-		}
-		slices.SortFunc(instances, func(a, b instance) int { return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.ID, b.ID)) })
-		return show(a.Stdout, *output, instances, func(w io.Writer) {
-			row(w, "ID", "NODE", "GROUP", "ROLE", "STATE", "PHASE", "REVISION")
-			for _, i := range instances {
-				row(w, i.ID, i.Node, i.Group, string(i.Role), string(i.State), string(i.Phase), strconv.Itoa(i.Revision))
-			}
-		})
+		return showInstances(a.Stdout, *output, instances)
 	}
 	return cmd
+}
+
+func showInstances(w io.Writer, output format, instances []diagnose.Instance) error {
+	return show(w, output, instances, func(w io.Writer) {
+		row(w, "ID", "NODE", "GROUP", "ROLE", "STATE", "PHASE", "REVISION", "PENDING", "ERROR")
+		for _, i := range instances {
+			revision, pending, problem := "-", "-", "-"
+			if i.Revision != 0 {
+				revision = strconv.Itoa(i.Revision)
+			}
+			if i.Pending != "" {
+				pending = fmt.Sprintf("%s (%s)", i.Pending, i.Reason)
+			}
+			if i.Cause != "" {
+				problem = fmt.Sprintf("%s: %s", i.Cause, diagnose.Shorten(i.Error, errorWidth))
+			}
+			row(w, i.ID, cmp.Or(i.Node, "-"), i.Group, string(i.Role), string(i.State), cmp.Or(string(i.Phase), "-"), revision, pending, problem)
+		}
+	})
+}
+
+// watchInstances redraws the table on a terminal. Elsewhere it prints the rows that change, or the whole list as JSON or YAML.
+func (a *app) watchInstances(ctx context.Context, observer *diagnose.Observer, output format, instances []diagnose.Instance, warnings []string) error {
+	view, notes := live.New(a.Stdout), live.NewLog(a.Stderr)
+	for shown := []diagnose.Instance(nil); ; {
+		var text strings.Builder
+		if err := showInstances(&text, output, instances); err != nil {
+			return err
+		}
+		lines := strings.Split(strings.TrimSuffix(text.String(), "\n"), "\n")
+		switch {
+		case output == formatTable && view.Terminal():
+			view.Show(append(lines, warnings...))
+			warnings = nil
+		case output == formatTable:
+			view.Show(lines)
+		case !reflect.DeepEqual(instances, shown):
+			if shown = instances; output == formatYAML {
+				fmt.Fprintln(a.Stdout, "---")
+			}
+			fmt.Fprint(a.Stdout, text.String())
+		}
+		notes.Show(warnings)
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(diagnose.Pause(len(instances))):
+		}
+		next, nextWarnings, err := observer.Instances(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case err != nil:
+			warnings = []string{"Retrying: " + err.Error()}
+		default:
+			instances, warnings = next, nextWarnings
+		}
+	}
 }

@@ -136,7 +136,7 @@ func (q *inquiry) summary() *Result {
 			ready[s.Group]++
 		} else {
 			first := q.settle(s.findings[0]).Problem
-			first.Message = clean(first.Message)
+			first.Cause, first.Message = report.Cause(clean(string(first.Cause))), clean(first.Message)
 			m.Problem = &first
 		}
 		r.Machines = append(r.Machines, m)

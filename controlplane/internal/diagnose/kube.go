@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/pager"
 
 	"github.com/keelson/keelson/internal/report"
@@ -22,30 +23,42 @@ const (
 	listTimeout  = time.Minute
 )
 
-func (o *Observer) observeKube(ctx context.Context, e *Evidence) error {
-	if o.Kube == nil {
-		kube, err := o.Cluster.Kube(ctx)
-		if err != nil {
+func (o *Observer) connect(ctx context.Context) (err error) {
+	if o.API == nil {
+		if o.API, err = o.Cluster.RESTConfig(ctx); err != nil {
 			return err
 		}
-		o.Kube = kube
+	}
+	o.API.Host = cmp.Or(o.Server, o.API.Host)
+	kube, err := kubernetes.NewForConfig(o.API)
+	if err == nil {
+		o.kube = kube
+	}
+	return err
+}
+
+func (o *Observer) observeKube(ctx context.Context, e *Evidence) error {
+	if o.kube == nil {
+		if err := o.connect(ctx); err != nil {
+			return err
+		}
 	}
 	probing, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	if err := o.Kube.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(probing).Error(); err != nil {
+	if err := o.kube.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(probing).Error(); err != nil {
 		return err
 	}
 	ctx, cancel = context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	nodes := map[string]Node{}
-	err := each(ctx, o.Kube.CoreV1().Nodes().List, func(n *corev1.Node) { nodes[n.Name] = describeNode(n) })
+	err := each(ctx, o.kube.CoreV1().Nodes().List, func(n *corev1.Node) { nodes[n.Name] = describeNode(n) })
 	if err != nil {
 		return fmt.Errorf("list Nodes: %w", err)
 	}
 	if e.Nodes = nodes; o.SkipPods {
 		return nil
 	}
-	err = each(ctx, o.Kube.CoreV1().Pods("").List, func(p *corev1.Pod) {
+	err = each(ctx, o.kube.CoreV1().Pods("").List, func(p *corev1.Pod) {
 		if critical(p) {
 			e.Pods = append(e.Pods, describePod(p))
 		}

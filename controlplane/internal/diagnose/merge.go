@@ -89,11 +89,11 @@ func pattern(f finding) string {
 // clean makes a machine's words one line of bounded length that cannot steer a terminal.
 func clean(text string) string {
 	words := strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) })
-	return shorten(strings.Join(words, " "), maxMessage)
+	return Shorten(strings.Join(words, " "), maxMessage)
 }
 
-// shorten cuts the middle out of a text, since an error starts with what failed and ends with why.
-func shorten(text string, limit int) string {
+// Shorten cuts the middle out of a text, since an error starts with what failed and ends with why.
+func Shorten(text string, limit int) string {
 	if runes := []rune(text); len(runes) > limit {
 		return string(runes[:limit/2]) + "…" + string(runes[len(runes)-limit/2+1:])
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
 	"github.com/keelson/keelson/controlplane/internal/access"
 	"github.com/keelson/keelson/internal/cloud"
@@ -28,13 +29,16 @@ const (
 // Observer gathers evidence. It is not safe for concurrent use.
 type Observer struct {
 	Cluster *access.Cluster
-	// Kube is the way to the API. If it is nil, the first look makes one from the cluster's keys.
-	Kube kubernetes.Interface
+	// API is the way to the Kubernetes API. If it is nil, the first look makes one from the cluster's keys.
+	API *rest.Config
+	// Server, if set, replaces its address.
+	Server string
 	// SkipPods leaves out the costliest listing.
 	SkipPods bool
 	// Infra is set by the first look that can open the cloud.
 	Infra cloud.Infra
 
+	kube         kubernetes.Interface
 	consoles     map[string]Console
 	consolesRead time.Time
 }

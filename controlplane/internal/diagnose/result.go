@@ -37,6 +37,8 @@ type Result struct {
 	Warnings []Failure     `json:"warnings,omitempty"`
 	Groups   []GroupHealth `json:"groups"`
 	Nodes    []NodeStatus  `json:"nodes"`
+	// Smoke holds the checks of workloads, if they were run.
+	Smoke []Check `json:"smoke,omitempty"`
 	// Machines are by group, and then by ID.
 	Machines []Machine `json:"-"`
 }

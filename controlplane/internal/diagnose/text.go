@@ -50,9 +50,9 @@ func (f Failure) Heading(now time.Time) string {
 
 func (f Failure) lines(now time.Time) []string {
 	if f.Cause == report.InProgress {
-		return []string{f.Heading(now) + ": " + shorten(f.Message, maxLine)}
+		return []string{f.Heading(now) + ": " + Shorten(f.Message, maxLine)}
 	}
-	return []string{f.Heading(now), "    " + shorten(f.Message, maxLine), "    Next: " + f.Hint}
+	return []string{f.Heading(now), "    " + Shorten(f.Message, maxLine), "    Next: " + f.Hint}
 }
 
 // Verdict is the diagnosis in one line.
@@ -78,7 +78,7 @@ func (r *Result) Lines() []string {
 		blocks = append(blocks, f.lines(r.Time))
 	}
 	for _, w := range r.Warnings {
-		blocks = append(blocks, []string{"Warning: " + w.Heading(r.Time) + ": " + shorten(w.Message, maxLine)})
+		blocks = append(blocks, []string{"Warning: " + w.Heading(r.Time) + ": " + Shorten(w.Message, maxLine)})
 	}
 	for i, block := range blocks {
 		if len(lines)+len(block) > screen-3 {

@@ -29,6 +29,9 @@ func New(w io.Writer) *View {
 	return v
 }
 
+// NewLog returns a view that never redraws.
+func NewLog(w io.Writer) *View { return &View{w: w} }
+
 // Terminal reports whether lines are redrawn.
 func (v *View) Terminal() bool { return v.size != nil }
 
@@ -56,7 +59,9 @@ func (v *View) Show(lines []string) {
 	}
 	shown := make(map[string]bool, len(lines))
 	for _, line := range lines {
-		if shown[line] = true; !v.shown[line] {
+		// A row of a table is not new for having moved with its columns.
+		words := strings.Join(strings.Fields(line), " ")
+		if shown[words] = true; !v.shown[words] {
 			fmt.Fprintln(v.w, plain(line))
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/keelson/keelson/internal/capture"
 	"github.com/keelson/keelson/internal/host"
 	"github.com/keelson/keelson/internal/nodeconfig"
 	"github.com/keelson/keelson/internal/wire"
@@ -39,14 +40,14 @@ func options(t *testing.T, run func(cmd *exec.Cmd) error) Options {
 	}
 }
 
-func take(ctx context.Context, t *testing.T, o Options) (files map[string]string, index map[string]Entry) {
+func take(ctx context.Context, t *testing.T, o Options) (files map[string]string, index map[string]capture.Entry) {
 	t.Helper()
 	var out bytes.Buffer
 	_, err := Write(ctx, &out, o)
 	must(t, err)
 	zip, err := gzip.NewReader(&out)
 	must(t, err)
-	files, index = map[string]string{}, map[string]Entry{}
+	files, index = map[string]string{}, map[string]capture.Entry{}
 	for archive := tar.NewReader(zip); ; {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
@@ -57,8 +58,8 @@ func take(ctx context.Context, t *testing.T, o Options) (files map[string]string
 		must(t, err)
 		files[header.Name] = string(content)
 	}
-	var listed Index
-	must(t, json.Unmarshal([]byte(files[indexName]), &listed))
+	var listed capture.Index
+	must(t, json.Unmarshal([]byte(files[capture.IndexName]), &listed))
 	for _, entry := range listed.Files {
 		index[entry.Name] = entry
 		if content, present := files[entry.Name]; present == (entry.Missed != "") || len(content) != entry.Size {

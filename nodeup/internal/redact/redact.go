@@ -1,154 +1,68 @@
-// Package redact hides a machine's secrets in text that leaves it: those that it was given, in plain
-// or encoded, and whatever looks like one.
+// Package redact keeps a machine's own secrets out of what leaves it.
 package redact
 
 import (
-	"cmp"
-	"encoding/base64"
-	"encoding/json"
 	"maps"
-	"net/url"
-	"regexp"
+	"os"
 	"slices"
-	"strings"
-	"unicode"
+
+	"github.com/keelson/keelson/internal/host"
+	"github.com/keelson/keelson/internal/nodeconfig"
+	"github.com/keelson/keelson/internal/scrub"
+	"github.com/keelson/keelson/internal/wire"
+	"github.com/keelson/keelson/nodeup/internal/record"
 )
-
-// Mark stands where a secret was.
-const Mark = "REDACTED"
-
-const (
-	// A password is hidden from minPassword bytes, and a line or value of a secret file from minPart.
-	// Shorter ones would hide ordinary words.
-	minPassword = 4
-	minPart     = 8
-	// minBlob is a little under the width at which PEM and base64(1) wrap.
-	minBlob = 60
-)
-
-// shape is text that is taken for a secret. Its first group stays.
-type shape struct {
-	hints   []string // in lower case; a line without any is not searched
-	pattern *regexp.Regexp
-}
-
-const secretName = `(?:password|passwd|secret|token|credentials?|signature|auth|(?:api|access|private|fastopen)[_-]?key)`
-
-var shapes = []shape{
-	{[]string{"@"}, regexp.MustCompile(`(://)[^/\s"@]+@`)},
-	{[]string{"eyj"}, regexp.MustCompile(`()eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*`)},
-	{[]string{"bearer ", "basic "}, regexp.MustCompile(`(\b(?:Bearer|Basic) )[\w+/=.~-]{8,}`)},
-	{[]string{"passw", "secret", "token", "credential", "signature", "auth", "key"},
-		regexp.MustCompile(`(?i)(` + secretName + `(?:\\?["']?\s*=\s*\\?["']?|\\?"\s*:\s*\\?"|: +\\?["']))[^\s"'\\&,]{4,}`)},
-	{[]string{"passw", "secret", "token"}, regexp.MustCompile(`(?i)((?:password|secret|token): +)[^\s"'\\]{8,}$`)},
-	{[]string{"private key"}, regexp.MustCompile(`(-----BEGIN [A-Z ]*PRIVATE KEY-----)(?:[\w+/= ]|\\+n)+`)},
-}
 
 // Redactor hides the secrets of one machine.
-type Redactor struct {
-	needles  map[string]bool
-	replacer *strings.Replacer
+type Redactor = scrub.Scrubber
+
+// New returns a redactor that knows the secrets of a machine's applied and last good revisions.
+func New(h *host.Host, saved record.Record) *Redactor {
+	r := new(scrub.Secrets)
+	for _, path := range []string{record.KeyPath, wire.LocalSecretPath} {
+		content, _ := os.ReadFile(h.Path(path)) // What is not there cannot leak.
+		r.File(content)
+	}
+	if set := saved.Credentials; set != nil {
+		for _, value := range set.Secrets {
+			r.File(value)
+		}
+		for _, pair := range set.Pairs {
+			r.File(pair)
+		}
+	}
+	for _, config := range []*nodeconfig.Config{saved.Revision.Applied.Config, saved.Revision.LastGood.Config} {
+		if config != nil {
+			r.Config(config)
+		}
+	}
+	return r.Scrubber()
 }
 
-// password adds a value that is secret as a whole.
-func (r *Redactor) password(value string) {
-	if value = strings.TrimSpace(value); len(value) < minPassword {
-		return
+// Record returns a record without its keys, secrets and file assets. Its JSON still has to pass through Text.
+func Record(saved record.Record) record.Record {
+	if saved.Credentials != nil {
+		set := *saved.Credentials
+		set.Pairs, set.Secrets = emptied(set.Pairs), emptied(set.Secrets)
+		saved.Credentials = &set
 	}
-	if r.needles == nil {
-		r.needles = map[string]bool{}
-	}
-	quoted, _ := json.Marshal(value) // A string always encodes.
-	for _, form := range []string{value, string(quoted[1 : len(quoted)-1]), url.QueryEscape(value)} {
-		r.needles[form] = true
-	}
-	// Inside longer data a value has three encodings, by its offset. The characters at each end depend on its neighbours.
-	for offset, skip := range []int{0, 2, 3} {
-		padded := append(make([]byte, offset), value...)
-		for _, encoding := range []*base64.Encoding{base64.RawStdEncoding, base64.RawURLEncoding} {
-			if encoded := encoding.EncodeToString(padded)[skip : len(padded)*8/6]; len(encoded) >= minPart {
-				r.needles[encoded] = true
+	for _, config := range []**nodeconfig.Config{&saved.Revision.Applied.Config, &saved.Revision.LastGood.Config} {
+		if *config != nil {
+			stripped := **config
+			stripped.Host.Files = slices.Clone(stripped.Host.Files)
+			for i := range stripped.Host.Files {
+				stripped.Host.Files[i].Content = nil
 			}
+			*config = &stripped
 		}
 	}
+	return saved
 }
 
-var fileValue = regexp.MustCompile(`[:=]\s*["']?([^\s"',]+)`)
-
-// file adds content of which any line, or any value in a line, may be the secret.
-func (r *Redactor) file(content []byte) {
-	part := func(text string) {
-		if text = strings.TrimSpace(text); len(text) >= minPart && !strings.HasPrefix(text, "-----") {
-			r.password(text)
-		}
+func emptied(values map[string][]byte) map[string][]byte {
+	names := map[string][]byte{}
+	for name := range maps.Keys(values) {
+		names[name] = nil
 	}
-	for line := range strings.Lines(string(content)) {
-		part(line)
-		for _, match := range fileValue.FindAllStringSubmatch(line, -1) {
-			part(match[1])
-			// A Docker config holds "user:password" in base64, and an encryption config its keys.
-			if decoded, err := base64.StdEncoding.DecodeString(match[1]); err == nil {
-				part(string(decoded))
-				_, password, _ := strings.Cut(string(decoded), ":")
-				part(password)
-			}
-		}
-	}
-}
-
-// Text returns text without secrets. It is safe for concurrent use.
-func (r *Redactor) Text(text string) string {
-	var out strings.Builder
-	for line := range strings.Lines(r.replacer.Replace(text)) {
-		line, ended := strings.CutSuffix(line, "\n")
-		lower := strings.ToLower(line)
-		for _, s := range shapes {
-			if slices.ContainsFunc(s.hints, func(hint string) bool { return strings.Contains(lower, hint) }) {
-				line = s.pattern.ReplaceAllStringFunc(line, func(match string) string {
-					hidden := s.pattern.ReplaceAllString(match, "${1}"+Mark)
-					if strings.HasSuffix(match, "@") {
-						hidden += "@"
-					}
-					return hidden
-				})
-			}
-		}
-		out.WriteString(hideBlobs(line))
-		if ended {
-			out.WriteByte('\n')
-		}
-	}
-	return out.String()
-}
-
-// seal prepares the needles, longest first so that none is hidden only in part.
-func (r *Redactor) seal() *Redactor {
-	var pairs []string
-	for _, needle := range slices.SortedFunc(maps.Keys(r.needles), func(a, b string) int { return cmp.Compare(len(b), len(a)) }) {
-		pairs = append(pairs, needle, Mark)
-	}
-	r.needles, r.replacer = nil, strings.NewReplacer(pairs...)
-	return r
-}
-
-// hideBlobs hides each long run of base64, which may be any line of a key. Digests in hex and paths stay.
-func hideBlobs(line string) string {
-	outside := func(c rune) bool {
-		return c > unicode.MaxASCII || !unicode.IsLetter(c) && !unicode.IsDigit(c) && c != '+' && c != '/'
-	}
-	for run := range strings.FieldsFuncSeq(line, outside) {
-		if len(run) < minBlob {
-			continue
-		}
-		capitals := 0
-		for _, c := range run {
-			if unicode.IsUpper(c) {
-				capitals++
-			}
-		}
-		if capitals*6 >= len(run) {
-			line = strings.Replace(line, run, Mark, 1)
-		}
-	}
-	return line
+	return names
 }

@@ -1,0 +1,181 @@
+package dump
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/controlplane/internal/diagnose"
+	"github.com/keelson/keelson/controlplane/internal/document"
+	"github.com/keelson/keelson/internal/scrub"
+	"github.com/keelson/keelson/internal/store"
+)
+
+// learn adds the store's secrets, and those of each revision that a machine may run. It returns the spec's files, masked.
+func learn(ctx context.Context, c *access.Cluster, e *diagnose.Evidence, secrets *scrub.Secrets) (map[string]string, error) {
+	keys, err := c.Keys(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, pairs := range keys.Sets {
+		for _, pair := range pairs {
+			secrets.File([]byte(pair.Key))
+		}
+	}
+	stored, _, err := c.State.Secrets().GetOrZero(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, value := range stored.Values {
+		secrets.File(value.Data)
+	}
+	numbers := slices.AppendSeq([]int{e.Revision.Number}, maps.Values(e.Assignments.Launch))
+	for _, agent := range e.Reports.Agents() {
+		numbers = append(numbers, agent.Report.Applied, agent.Report.LastGood, agent.Report.Target)
+	}
+	slices.Sort(numbers)
+	for _, number := range slices.Compact(numbers) {
+		revision, err := c.Revision(ctx, number)
+		if errors.Is(err, store.ErrNotFound) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		for _, group := range revision.Groups {
+			if group.Config != nil {
+				secrets.Config(group.Config)
+			}
+		}
+		if _, err := maskSpec(revision.Documents, secrets); err != nil {
+			return nil, err
+		}
+	}
+
+	files := map[string]string{}
+	if files["spec.yaml"], err = maskSpec(e.Revision.Documents, secrets); err == nil && c.Record.Documents != e.Revision.Documents {
+		files["spec-unpublished.yaml"], err = maskSpec(c.Record.Documents, secrets)
+	}
+	return files, err
+}
+
+// maskSpec returns a spec without its secrets, which it learns, and without its comments, which may hold some.
+func maskSpec(text string, secrets *scrub.Secrets) (string, error) {
+	docs, err := document.Parse("the spec", []byte(text))
+	if err != nil {
+		return "", err
+	}
+	var parts []string
+	for _, d := range docs {
+		tree := document.Value(d.Root)
+		walk(tree, func(object map[string]any) {
+			maskNamed(object, secrets)
+			// A file asset, or a part of user-data.
+			if content, ok := object["content"].(string); ok {
+				secrets.File([]byte(content))
+				object["content"] = scrub.Mark
+			}
+			if host, ok := object["host"].(string); ok && strings.Contains(host, "@") {
+				credential := host[:strings.LastIndex(host, "@")]
+				secrets.Password(credential[strings.LastIndex(credential, ":")+1:])
+				object["host"] = scrub.Mark + host[len(credential):]
+			}
+		})
+		// Nothing says which of a chart's values or a hook's variables are secret.
+		walk(tree, func(object map[string]any) {
+			for _, key := range []string{"values", "patch", "environment"} {
+				if free, ok := object[key].(map[string]any); ok {
+					blank(free)
+				}
+			}
+		})
+		part, err := yaml.Marshal(tree)
+		if err != nil {
+			return "", err
+		}
+		parts = append(parts, string(part))
+	}
+	return strings.Join(parts, "---\n"), nil
+}
+
+// maskObject takes the secrets out of a Kubernetes object, and learns them.
+func maskObject(object map[string]any, kind string, secrets *scrub.Secrets) {
+	metadata, _ := object["metadata"].(map[string]any)
+	annotations, _ := metadata["annotations"].(map[string]any)
+	delete(metadata, "managedFields")
+	delete(annotations, "kubectl.kubernetes.io/last-applied-configuration")
+	if kind == "Secret" {
+		data, _ := object["data"].(map[string]any)
+		for key, value := range data {
+			encoded, _ := value.(string)
+			// Helm's releases are archives, whose own Secrets are listed too.
+			if content, err := base64.StdEncoding.DecodeString(encoded); err == nil && object["type"] != "helm.sh/release.v1" && !strings.HasSuffix(key, ".crt") {
+				if secrets.File(content); scrub.Sensitive(key) {
+					secrets.Password(string(content))
+				}
+			}
+		}
+		blank(data)
+		blank(annotations)
+		return
+	}
+	walk(object, func(inner map[string]any) { maskNamed(inner, secrets) })
+	if kind == "ConfigMap" {
+		blank(object["binaryData"])
+		if metadata["namespace"] != "kube-system" {
+			blank(object["data"])
+		}
+	}
+}
+
+// maskNamed hides the values that are named like secrets, as fields or as a name beside a value.
+func maskNamed(object map[string]any, secrets *scrub.Secrets) {
+	for key, value := range object {
+		name := key
+		if key == "value" {
+			name, _ = object["name"].(string)
+		}
+		if text, ok := value.(string); ok && text != "" && scrub.Sensitive(name) {
+			// A short value is more often a switch or a name than a secret, and would hide that word everywhere.
+			secrets.File([]byte(text))
+			object[key] = scrub.Mark
+		}
+	}
+}
+
+// walk visits each object of a JSON tree.
+func walk(tree any, visit func(map[string]any)) {
+	switch node := tree.(type) {
+	case map[string]any:
+		visit(node)
+		for _, child := range node {
+			walk(child, visit)
+		}
+	case []any:
+		for _, child := range node {
+			walk(child, visit)
+		}
+	}
+}
+
+// blank hides every string of a JSON tree, and keeps its shape.
+func blank(tree any) any {
+	switch node := tree.(type) {
+	case string:
+		return scrub.Mark
+	case map[string]any:
+		for key, child := range node {
+			node[key] = blank(child)
+		}
+	case []any:
+		for i, child := range node {
+			node[i] = blank(child)
+		}
+	}
+	return tree
+}
