@@ -84,6 +84,8 @@ type Addon struct {
 type Image struct {
 	ID   string `json:"id"`
 	Arch string `json:"arch"`
+	// MaxPods, if set, is all that the group's machine type has addresses for.
+	MaxPods int `json:"maxPods,omitempty"`
 }
 
 // Model is what should exist.

@@ -89,6 +89,10 @@ func (in *Input) config(g *spec.InstanceGroup) (*nodeconfig.Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	kubelet := in.kubeletDefaults()
+	if pods := in.Images[g.Metadata.Name].MaxPods; pods > 0 {
+		kubelet["maxPods"] = pods
+	}
 	config := &nodeconfig.Config{
 		Version: nodeconfig.Version, Cluster: in.Cluster.Metadata.Name, Group: g.Metadata.Name, Role: nodeconfig.Role(g.Spec.Role),
 		KubernetesVersion:   in.Bundle.KubernetesVersion,
@@ -102,7 +106,7 @@ func (in *Input) config(g *spec.InstanceGroup) (*nodeconfig.Config, error) {
 			NonMasqueradeCIDR: c.NonMasqueradeCIDR, Blocked: in.Platform.MetadataCIDRs,
 		},
 		Containerd: component.Containerd(in.Cluster, g),
-		Kubelet:    component.Kubelet(in.Cluster, g, in.kubeletDefaults()),
+		Kubelet:    component.Kubelet(in.Cluster, g, kubelet),
 		Control:    in.control(g.Spec.Role),
 		Etcd:       component.Etcd(in.Cluster, g),
 	}

@@ -65,6 +65,13 @@ func options(t *testing.T) node.Options {
 	}
 }
 
+type dismisser struct{ atomic.Value }
+
+func (d *dismisser) Dismiss(_ context.Context, m cloud.Machine) error {
+	d.Store(m.ID)
+	return nil
+}
+
 func TestNodesFollowTheirMachines(t *testing.T) {
 	opts := options(t)
 	opts.API = apiserver.Start(t, "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition").Config
@@ -73,6 +80,8 @@ func TestNodesFollowTheirMachines(t *testing.T) {
 	opts.Agents = func() []report.Agent {
 		return []report.Agent{{ID: "i-w", Node: "w", Connected: true, Report: *latest.Load()}}
 	}
+	dismissed := new(dismisser)
+	opts.Dismisser = dismissed
 	controller, api := must(node.New(opts)), must(typedv1.NewForConfig(opts.API))
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan struct{})
@@ -123,7 +132,7 @@ func TestNodesFollowTheirMachines(t *testing.T) {
 			Spec:       corev1.PodSpec{NodeName: "w", Containers: []corev1.Container{{Name: "c", Image: "i"}}},
 		}, metav1.CreateOptions{}))
 	}
-	latest.Store(&report.Machine{Applied: 2, Notice: &report.Notice{Kind: "spot"}})
+	latest.Store(&report.Machine{Applied: 2, Notice: &report.Notice{Kind: report.NoticeScaleIn}})
 	is("true app:true daemon:false", func() string {
 		got := fmt.Sprint(must(api.Nodes().Get(ctx, "w", metav1.GetOptions{})).Spec.Unschedulable)
 		for _, pod := range must(api.Pods("default").List(ctx, metav1.ListOptions{})).Items {
@@ -131,6 +140,12 @@ func TestNodesFollowTheirMachines(t *testing.T) {
 		}
 		return got
 	})
+
+	if id := dismissed.Load(); id != nil {
+		t.Errorf("%s was dismissed while its pod was still stopping", id)
+	}
+	must(0, api.Pods("default").Delete(ctx, "app", *metav1.NewDeleteOptions(0)))
+	is("i-w", func() string { return fmt.Sprint(dismissed.Load()) })
 
 	for name, machine := range map[string]string{"foreign": "", "reused": "i-reused", "restored": "i-old", "gone": ""} {
 		meta := metav1.ObjectMeta{Name: name, Annotations: map[string]string{"keelson.dev/machine": machine}}

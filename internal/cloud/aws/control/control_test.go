@@ -35,7 +35,9 @@ func good() world {
 }
 
 func (a world) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	tag := func(key, value string) string { return "<item><key>" + key + "</key><value>" + value + "</value></item>" }
+	tag := func(key, value string) string {
+		return "<item><key>" + key + "</key><value>" + value + "</value></item>"
+	}
 	switch r.FormValue("Action") {
 	case "DescribeInstances":
 		if r.FormValue("NextToken") == "" { // A page may be empty and yet not the last.

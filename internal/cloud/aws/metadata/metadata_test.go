@@ -54,13 +54,13 @@ func TestNotices(t *testing.T) {
 		items map[string]string
 		want  string
 	}{
-		"none":                     {map[string]string{lifecycle: "InService", maintenance: "[]"}, ""},
-		"spot":                     {map[string]string{spot: stop, rebalance: "{}"}, report.NoticeSpot},
-		"rebalance":                {map[string]string{rebalance: `{"noticeTime": "2031-09-18T08:20:00Z"}`}, report.NoticeRebalance},
-		"scale-in":                 {map[string]string{lifecycle: "Terminated", spot: stop}, report.NoticeScaleIn},
-		"maintenance soon":         {map[string]string{maintenance: "[" + event("active", 99*time.Hour) + "," + event("active", time.Minute) + "]"}, report.NoticeMaintenance},
-		"maintenance next week":    {map[string]string{maintenance: "[" + event("active", 7*24*time.Hour) + "]"}, ""},
-		"maintenance called off":   {map[string]string{maintenance: "[" + event("canceled", time.Minute) + "]"}, ""},
+		"none":                    {map[string]string{lifecycle: "InService", maintenance: "[]"}, ""},
+		"spot":                    {map[string]string{spot: stop, rebalance: "{}"}, report.NoticeSpot},
+		"rebalance":               {map[string]string{rebalance: `{"noticeTime": "2031-09-18T08:20:00Z"}`}, report.NoticeRebalance},
+		"scale-in":                {map[string]string{lifecycle: "Terminated", spot: stop}, report.NoticeScaleIn},
+		"maintenance soon":        {map[string]string{maintenance: "[" + event("active", 99*time.Hour) + "," + event("active", time.Minute) + "]"}, report.NoticeMaintenance},
+		"maintenance next week":   {map[string]string{maintenance: "[" + event("active", 7*24*time.Hour) + "]"}, ""},
+		"maintenance called off":  {map[string]string{maintenance: "[" + event("canceled", time.Minute) + "]"}, ""},
 		"one item cannot be read": {map[string]string{maintenance: "<html>", rebalance: "{}"}, report.NoticeRebalance},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -3,6 +3,7 @@ package platform
 import (
 	"encoding/json"
 	"errors"
+	"maps"
 
 	"github.com/keelson/keelson/internal/cloud/aws/names"
 	"github.com/keelson/keelson/internal/cloud/aws/policy"
@@ -39,14 +40,9 @@ func buildVPCCNI(r *release) error {
 	}
 	env := r.withoutServices(r.env())
 	env["CLUSTER_NAME"], env["ADDITIONAL_ENI_TAGS"] = r.clusterID(), string(text)
-	given, _ := r.settings.Get("env")
-	variables, _ := given.([]any)
-	for _, v := range variables {
-		variable := spec.Settings{"v": v}.Object("v")
-		if variable.Text("name") == "" {
-			return errors.New("env: each variable needs a name")
-		}
-		env[variable.Text("name")] = variable.Text("value")
+	maps.Copy(env, variables(r.settings))
+	if _, ok := env[""]; ok {
+		return errors.New("env: each variable needs a name")
 	}
 	r.set(object{"env": env, "serviceAccount": object{"name": "aws-node"}})
 	r.set(r.token("extraVolumes", "extraVolumeMounts"))
@@ -60,6 +56,34 @@ func buildVPCCNI(r *release) error {
 		}
 	}
 	return nil
+}
+
+// variables returns the setting env by name.
+func variables(settings spec.Settings) object {
+	env := object{}
+	given, _ := settings["env"].(list)
+	for _, item := range given {
+		variable := spec.Settings{"item": item}.Object("item")
+		env[variable.Text("name")] = variable.Text("value")
+	}
+	return env
+}
+
+// MaxPods returns how many pods a machine type has addresses for, or zero unless pods take them from the VPC.
+func MaxPods(cluster *spec.Cluster, interfaces, addressesPerInterface int) int {
+	const kubeletDefault, onHostNetwork = 110, 2
+	if cluster.Spec.Networking.AmazonVPC == nil {
+		return 0
+	}
+	env := variables(cluster.Spec.Networking.AmazonVPC)
+	if env["AWS_VPC_K8S_CNI_CUSTOM_NETWORK_CFG"] == "true" {
+		interfaces-- // The first is in the machine's subnet.
+	}
+	addresses := interfaces * (addressesPerInterface - 1)
+	if env["ENABLE_PREFIX_DELEGATION"] == "true" {
+		addresses *= 16
+	}
+	return min(addresses+onHostNetwork, kubeletDefault)
 }
 
 func balancerController() addon {

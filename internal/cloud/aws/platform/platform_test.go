@@ -206,7 +206,9 @@ func TestRightsGoWhereTheCallerRuns(t *testing.T) {
 }
 
 func TestMaxPods(t *testing.T) {
-	vpc := func(variable string) string { return "networking: {amazonvpc: {env: [{name: " + variable + ", value: 'true'}]}}" }
+	vpc := func(variable string) string {
+		return "networking: {amazonvpc: {env: [{name: " + variable + ", value: 'true'}]}}"
+	}
 	for fields, want := range map[string]int{
 		"": 0, vpc("OTHER"): 17, vpc("ENABLE_PREFIX_DELEGATION"): 110, vpc("AWS_VPC_K8S_CNI_CUSTOM_NETWORK_CFG"): 12,
 	} {
