@@ -41,17 +41,17 @@ func (a world) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch r.FormValue("Action") {
 	case "DescribeInstances":
 		if r.FormValue("NextToken") == "" { // A page may be empty and yet not the last.
-			fmt.Fprint(w, "<R><reservationSet/><nextToken>more</nextToken></R>")
+			fmt.Fprint(w, "<DescribeInstancesResponse><reservationSet/><nextToken>more</nextToken></DescribeInstancesResponse>")
 			return
 		}
-		fmt.Fprint(w, "<R><reservationSet><item><instancesSet><item><instanceId>i-0a</instanceId><instanceState><name>", a.state, "</name></instanceState>",
+		fmt.Fprint(w, "<DescribeInstancesResponse><reservationSet><item><instancesSet><item><instanceId>i-0a</instanceId><instanceState><name>", a.state, "</name></instanceState>",
 			"<placement><availabilityZone>us-west-2-lax-1a</availabilityZone></placement>",
 			"<iamInstanceProfile><arn>arn:aws:iam::111111111111:instance-profile/path/p</arn></iamInstanceProfile><tagSet>",
 			tag("keelson.dev/uid", a.uid), tag("keelson.dev/role", "Node"), tag("kops.k8s.io/instancegroup", "nodes"), tag("aws:autoscaling:groupName", a.group),
-			"</tagSet></item></instancesSet></item></reservationSet></R>")
+			"</tagSet></item></instancesSet></item></reservationSet></DescribeInstancesResponse>")
 	case "GetInstanceProfile":
-		fmt.Fprint(w, "<R><GetInstanceProfileResult><InstanceProfile><Roles><member><RoleName>nodes.c</RoleName><AssumeRolePolicyDocument>",
-			url.PathEscape(a.trust), "</AssumeRolePolicyDocument></member></Roles></InstanceProfile></GetInstanceProfileResult></R>")
+		fmt.Fprint(w, "<GetInstanceProfileResponse><GetInstanceProfileResult><InstanceProfile><Roles><member><RoleName>nodes.c</RoleName><AssumeRolePolicyDocument>",
+			url.PathEscape(a.trust), "</AssumeRolePolicyDocument></member></Roles></InstanceProfile></GetInstanceProfileResult></GetInstanceProfileResponse>")
 	}
 }
 

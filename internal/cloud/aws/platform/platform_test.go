@@ -84,7 +84,7 @@ func TestUserDataAndNodeupDownloadWithTheRole(t *testing.T) {
 		&sts.AssumeRoleInput{RoleArn: aws.String("arn:aws:iam::111111111111:role/nodes"), RoleSessionName: aws.String("i-0a")})).Credentials
 	in := input(t, "")
 	in.StoreURL = "s3://" + storetest.Bucket + "/it's+odd/c"
-	must(must(s3.Open(t.Context(), in.StoreURL+"?region=us-east-2")).Put(t.Context(), "assets/nodeup", []byte("program"), store.Condition{}))
+	must(must(s3.Open(t.Context(), in.StoreURL+"?region=us-east-2")).Put(t.Context(), "assets/nodeup", strings.NewReader("program"), store.Condition{}))
 
 	describe := func(role, secret string) cloud.Platform {
 		imds := httptest.NewServer(&imdstest.Instance{Role: role, Credentials: aws.Credentials{
