@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/internal/nodeconfig"
 	"github.com/keelson/keelson/internal/report"
 	"github.com/keelson/keelson/internal/state"
 	"github.com/keelson/keelson/internal/wire"
@@ -21,7 +22,7 @@ const mainCluster = "main"
 // callTimeout bounds a backup or a defragmentation. protokube's own limits are met first.
 const callTimeout = time.Hour
 
-// Clusters returns the published etcd clusters: all of them, or the one that is named.
+// Clusters returns the published etcd clusters: all of them with main first, or the one that is named.
 func Clusters(ctx context.Context, c *access.Cluster, only string) ([]state.EtcdCluster, error) {
 	revision, err := c.Published(ctx)
 	if err != nil {
@@ -37,7 +38,11 @@ func Clusters(ctx context.Context, c *access.Cluster, only string) ([]state.Etcd
 	if only != "" {
 		return nil, fmt.Errorf("cluster %s has no etcd %q; it has: %s", c.Record.Name, only, strings.Join(names, ", "))
 	}
-	return revision.Etcd, nil
+	return slices.SortedFunc(slices.Values(revision.Etcd), func(a, b state.EtcdCluster) int {
+		portA, _ := nodeconfig.EtcdPorts(a.Name)
+		portB, _ := nodeconfig.EtcdPorts(b.Name)
+		return portA - portB
+	}), nil
 }
 
 // Backup has protokube take a backup now.
