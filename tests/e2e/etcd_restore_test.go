@@ -8,6 +8,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -44,7 +45,7 @@ func TestEtcdRestore(t *testing.T) {
 	if err := json.Unmarshal([]byte(c.Keelson("etcd", "backup", "-o", "json")), &taken); err != nil {
 		t.Fatal(err)
 	}
-	backup := taken[0]
+	backup := taken[slices.IndexFunc(taken, func(b state.Backup) bool { return b.Etcd == "main" })]
 	restored := func() {
 		t.Helper()
 		c.Ready()
@@ -100,12 +101,12 @@ func TestEtcdRestore(t *testing.T) {
 
 	c.Logf("all volumes are lost")
 	c.Local("kill", machine)
-	for _, v := range etcdVolumes(c) {
+	for _, v := range c.Volumes() {
 		c.Local("wipe-volume", v.ID)
 	}
 	c.Local("start", machine)
-	etcdSays(c, "the volume has no data, and there is no quorum to join")
-	etcdSays(c, "keelson etcd restore --yes")
+	c.EtcdSays("the volume has no data, and there is no quorum to join")
+	c.EtcdSays("keelson etcd restore --yes")
 	c.Keelson("etcd", "restore", backup.ID.String(), "--yes")
 	restored()
 
