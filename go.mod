@@ -41,6 +41,7 @@ require (
 require (
 	github.com/aws/aws-sdk-go-v2/service/autoscaling v1.82.2 // indirect
 	github.com/aws/aws-sdk-go-v2/service/ec2 v1.356.1 // indirect
+	github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing v1.42.2 // indirect
 	github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2 v1.65.2 // indirect
 	github.com/aws/aws-sdk-go-v2/service/iam v1.72.2 // indirect
 	github.com/aws/aws-sdk-go-v2/service/route53 v1.76.1 // indirect
