@@ -107,7 +107,7 @@ func (in *Input) hooks(list []spec.Hook, role spec.Role) []nodeconfig.Hook {
 	return byKey(units)
 }
 
-// proxy adds the machines' network to what the user excludes. nodeup adds the addresses that it knows.
+// proxy adds the machines' network and the metadata service to what the user excludes. nodeup adds the addresses that it knows.
 func (in *Input) proxy() *nodeconfig.Proxy {
 	c := &in.Cluster.Spec
 	if c.EgressProxy == nil || c.EgressProxy.HTTPProxy.Host == "" {
@@ -124,6 +124,9 @@ func (in *Input) proxy() *nodeconfig.Proxy {
 	direct = append(direct, c.AdditionalNetworkCIDRs...)
 	for _, subnet := range c.Subnets {
 		direct = append(direct, subnet.CIDR)
+	}
+	for _, metadata := range in.Platform.MetadataCIDRs {
+		direct = append(direct, strings.TrimSuffix(metadata, "/32"))
 	}
 	direct = append(direct, strings.Fields(strings.ReplaceAll(c.EgressProxy.Excludes, ",", " "))...)
 	return &nodeconfig.Proxy{URL: url, NoProxy: slices.DeleteFunc(union(direct), func(s string) bool { return s == "" })}
