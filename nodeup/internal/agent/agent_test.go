@@ -42,14 +42,15 @@ func TestThePeriodicPassRepairsAndReports(t *testing.T) {
 		key := m.read(record.KeyPath)
 		m.must(os.WriteFile(m.path(kubeletConfig), []byte("password=hunter2\n"), 0o644))
 		m.must(os.Remove(m.path(record.KeyPath)))
+		m.must(os.Remove(m.path(record.Path)))
 		m.within(passPeriod+time.Second, "two repairs", func() bool { return len(m.last().Repairs) == 2 })
 		for _, repair := range m.last().Repairs {
 			if strings.Contains(repair.Resource, "kubelet") && repair.Diff != `line 1: "password=REDACTED" -> "map[]"` {
 				m.Errorf("the repair is %+v", repair)
 			}
 		}
-		if m.read(record.KeyPath) != key {
-			m.Error("the join key is lost")
+		if m.read(record.KeyPath) != key || m.read(record.Path) == "(absent)" {
+			m.Error("the join key or the saved config is lost")
 		}
 		m.expectStarts("kubelet", 1)
 	})

@@ -57,7 +57,7 @@ func New(h *host.Host) *Network {
 
 // Watch calls wake, until ctx ends, with the resources that netlink's events may concern.
 func (n *Network) Watch(ctx context.Context, wake func(...engine.ID)) error {
-	return n.kernel.watch(ctx, func() { wake(tunnelID, bridgeID) }, func() { wake(TableID) })
+	return n.kernel.watch(ctx, func() { wake(tunnelID, bridgeID, routesID) }, func() { wake(TableID) })
 }
 
 // Resources declares the table and, on the built-in network, the links, routes and CNI config.

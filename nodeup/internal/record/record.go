@@ -93,6 +93,9 @@ func (s *Store) update(edit func(*Record), regardless bool) (changed bool, err e
 	defer s.mu.Unlock()
 	r := s.Get()
 	edit(&r)
+	if _, err := os.Stat(s.host.Path(Path)); errors.Is(err, fs.ErrNotExist) {
+		s.unsaved = true // Someone has deleted what the next boot needs.
+	}
 	if changed = !reflect.DeepEqual(r, s.Get()); !changed && !s.unsaved {
 		return false, nil
 	}

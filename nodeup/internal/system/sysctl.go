@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -118,7 +119,7 @@ func (s *System) writeSysctl(key, value string) error {
 // sysctl keeps in the ledger the value from before nodeup's first write.
 func (s *System) sysctl(c sysctl, needs []engine.ID) engine.Resource {
 	id := engine.ID(sysctlKind + "/" + c.key)
-	return health.Resource(id, report.HostSettingFailed, needs, func(context.Context) (*engine.Change, error) {
+	resource := health.Resource(id, report.HostSettingFailed, needs, func(context.Context) (*engine.Change, error) {
 		have, err := s.readSysctl(c.key)
 		switch missing := errors.Is(err, fs.ErrNotExist); {
 		case missing && c.floor, err == nil && c.heldBy(have):
@@ -144,6 +145,22 @@ func (s *System) sysctl(c sysctl, needs []engine.ID) engine.Resource {
 			return err
 		}}, nil
 	})
+	return watchedSysctl{resource, s.host, sysctlPath(c.key)}
+}
+
+// watchedSysctl is woken by a write through the host's own /proc. One from a container is found by the periodic pass.
+type watchedSysctl struct {
+	engine.Resource
+	host *host.Host
+	path string
+}
+
+// Paths follows links, of which a local machine's /proc/sys is made.
+func (w watchedSysctl) Paths() []string {
+	if target, err := filepath.EvalSymlinks(w.host.Path(w.path)); err == nil {
+		return []string{strings.TrimPrefix(target, w.host.Root)}
+	}
+	return []string{w.path}
 }
 
 // restoreSysctl gives up on a key that has gone, and on one that the kernel lets move only one way.
