@@ -51,17 +51,20 @@ func newGetRevisions(a *app) *cobra.Command {
 			return err
 		}
 		rows := []revisionRow{}
-		for _, number := range numbers {
-			if number > assignments.Published {
-				break // written by a run that ended before it published
+		newest := assignments.Published
+		for _, number := range slices.Backward(numbers) {
+			if number > newest {
+				continue // written by a run that ended before it published
 			}
 			r, err := c.Revision(ctx, number)
 			if err != nil {
 				return err
 			}
+			newest = r.Previous
 			launches := slices.DeleteFunc(slices.Sorted(maps.Keys(assignments.Launch)), func(g string) bool { return assignments.Launch[g] != number })
 			rows = append(rows, revisionRow{number, r.Created, r.Author, number == assignments.Published, launches, r.Changes})
 		}
+		slices.Reverse(rows)
 		return show(a.Stdout, *output, rows, func(w io.Writer) { revisionTable(w, rows) })
 	}
 	return cmd

@@ -20,7 +20,12 @@ import (
 // check looks at the completed spec as a whole.
 func (c *checker) check() {
 	s, p := &c.Cluster.Spec, c.spec
-	p.metadata().dnsName(c.Cluster.Metadata.Name, 200)
+	// Clusters in use have names that DNS could not hold. That matters only if the name goes there.
+	if s.Topology.DNS.Type == spec.DNSNone {
+		p.metadata().longName(c.Cluster.Metadata.Name, maxClusterName)
+	} else {
+		p.metadata().dnsName(c.Cluster.Metadata.Name, maxClusterName)
+	}
 	p.at("clusterDNSDomain").dnsName(s.ClusterDNSDomain, 253)
 	if s.MasterPublicName != "api."+c.Cluster.Metadata.Name {
 		p.at("masterPublicName").dnsName(s.MasterPublicName, 253)
@@ -102,7 +107,10 @@ func (c *checker) checkGroup(g *spec.InstanceGroup) {
 	}
 }
 
-const maxGroupSize = 100_000
+const (
+	maxClusterName = 200
+	maxGroupSize   = 100_000
+)
 
 // checkPlacement checks a group against its cluster.
 func (c *checker) checkPlacement(g *spec.InstanceGroup) {
@@ -154,12 +162,20 @@ func (p place) metadata() place {
 }
 
 func (p place) dnsName(name string, limit int) {
-	tooLong := func(label string) bool { return len(label) > 63 }
+	if len(name) <= limit && slices.ContainsFunc(strings.Split(name, "."), func(label string) bool { return len(label) > 63 }) {
+		p.errorf("%.80q is longer than 63 characters between dots", name)
+	} else {
+		p.longName(name, limit)
+	}
+}
+
+// longName is dnsName without its limit on what is between dots.
+func (p place) longName(name string, limit int) {
 	switch {
 	case name == "":
 		p.errorf("is missing")
-	case len(name) > limit || slices.ContainsFunc(strings.Split(name, "."), tooLong):
-		p.errorf("%.80q is longer than %d characters, or than 63 between dots", name, limit)
+	case len(name) > limit:
+		p.errorf("%.80q is longer than %d characters", name, limit)
 	case len(validation.IsDNS1123Subdomain(name)) > 0:
 		p.errorf("%q must be a DNS name: lower-case letters, digits, '-' and '.', with a letter or digit at each end", name)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/keelson/keelson/controlplane/internal/document"
 	"github.com/keelson/keelson/controlplane/internal/schema"
+	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/pkg/spec"
 )
 
@@ -33,7 +34,7 @@ func (c *checker) decode() {
 		if _, v, _ := strings.Cut(d.Text("apiVersion"), "/"); kind != "" && v != "v1alpha2" {
 			root.at("apiVersion").errorf("%s is not supported; use %s", d.Text("apiVersion"), spec.APIVersion)
 		}
-		decoder.Cloud = c.judge(cloudName, kind)
+		decoder.Cloud = Judge(c.opts.Providers, cloudName, kind)
 		switch kind {
 		case spec.KindCluster:
 			if c.Cluster != nil {
@@ -93,13 +94,13 @@ func (c *checker) addObject(root place) {
 // indexes, those of a group with the prefix "group." in place of "spec.".
 type honourer interface{ Honours() []string }
 
-// judge returns the function that classes the cloud-specific fields of a kind of document.
-func (c *checker) judge(cloudName, kind string) func(string, *schema.Field) (schema.Class, string) {
+// Judge returns the function that classes the cloud-specific fields of a kind of document.
+func Judge(providers map[string]cloud.Provider, cloudName, kind string) func(string, *schema.Field) (schema.Class, string) {
 	if !slices.Contains(Clouds(), cloudName) {
 		return nil
 	}
 	return func(path string, f *schema.Field) (schema.Class, string) {
-		provider, available := c.opts.Providers[cloudName]
+		provider, available := providers[cloudName]
 		switch h, ok := provider.(honourer); {
 		case ok && slices.Contains(h.Honours(), FieldPath(kind, path)):
 		// Without its pod network a cluster would get another, which is not harmless.

@@ -109,6 +109,10 @@ func (in *Input) apiServerFlags(role spec.Role) nodeconfig.Flags {
 	if c.Authorization.AlwaysAllow != nil {
 		values["authorization-mode"] = "AlwaysAllow"
 	}
+	// The API server refuses a mode beside a file of authorizers.
+	if component.APIServer(in.Cluster, nil).Flags["authorization-config"] != nil {
+		delete(values, "authorization-mode")
+	}
 	for _, etcd := range c.EtcdClusters {
 		switch urls := etcdServers(role, etcd); etcd.Name {
 		case "main":
@@ -132,11 +136,6 @@ func etcdServers(role spec.Role, etcd spec.EtcdCluster) []string {
 	}
 	slices.Sort(urls)
 	return urls
-}
-
-// ProxyFlags returns kube-proxy's flags.
-func ProxyFlags(c *spec.Cluster) nodeconfig.Flags {
-	return component.Proxy(c, flags(map[string]string{"cluster-cidr": c.Spec.PodCIDR})).Flags
 }
 
 func (in *Input) sans() []string {

@@ -1,0 +1,26 @@
+apiVersion: kops.k8s.io/v1alpha2
+kind: Cluster
+metadata:
+  name: demo.k8s.local
+spec:
+  cloudProvider: local
+  kubernetesVersion: 1.33.4
+---
+apiVersion: kops.k8s.io/v1alpha2
+kind: InstanceGroup
+metadata:
+  name: control-plane
+  labels:
+    kops.k8s.io/cluster: demo.k8s.local
+spec:
+  role: Master
+---
+apiVersion: kops/v1alpha2
+kind: InstanceGroup
+metadata:
+  name: nodes
+  labels:
+    kops.k8s.io/cluster: demo.k8s.local
+spec:
+  role: Node
+  minSize: 2
