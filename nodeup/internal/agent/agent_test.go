@@ -161,6 +161,9 @@ func TestNoticesAndCommands(t *testing.T) {
 	simulate(t, nil, func(m *machine) {
 		m.notices <- report.Notice{Kind: "interruption"}
 		m.within(time.Second, "the notice", func() bool { return m.last().Notice != nil })
+		m.notices <- report.Notice{Kind: report.NoticeScaleIn}
+		m.within(time.Second, "the next notice", func() bool { return m.last().Notice.Kind == report.NoticeScaleIn })
+		m.within(2*time.Minute, "the notice to lapse", func() bool { return m.last().Notice == nil })
 		for want, command := range map[string]wire.Command{
 			"is not the name of a unit": {Kind: wire.Logs, Unit: "--file=/etc/shadow"},
 			"has nothing from a unit":   {Kind: wire.Logs, Unit: "kublet"},
