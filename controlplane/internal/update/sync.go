@@ -82,15 +82,10 @@ func converge(ctx context.Context, c *access.Cluster, infra cloud.Infra, publish
 			return results, err
 		}
 	}
-	owned, err := infra.Owned(ctx)
+	owned, err := cloud.Unwanted(ctx, infra, wanted)
 	if err != nil {
 		return results, fmt.Errorf("list the cluster's resources: %w", err)
 	}
-	ids := map[engine.ID]bool{}
-	for _, r := range wanted {
-		ids[r.ID()] = true
-	}
-	owned = slices.DeleteFunc(owned, func(o cloud.Owned) bool { return ids[o.ID] || o.Indirect || o.Keep != "" })
 	removed, err := run(ctx, cloud.Removals(owned), planOnly, c.Env.Progress)
 	return append(results, removed...), err
 }

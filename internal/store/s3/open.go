@@ -53,6 +53,28 @@ func Open(ctx context.Context, url string) (store.Store, error) { return OpenAs(
 
 // OpenAs is Open with these credentials, unless they are nil, in place of the SDK's usual ones.
 func OpenAs(ctx context.Context, url string, as aws.CredentialsProvider) (store.Store, error) {
+	b, err := open(ctx, url, as)
+	if err != nil {
+		return nil, err
+	}
+	return remote.Location{Prefix: b.Prefix}.Within(b), nil
+}
+
+// Locate returns a client for the bucket of an s3:// URL, and its location with the region filled in.
+func Locate(ctx context.Context, url string) (*s3.Client, Location, error) {
+	b, err := open(ctx, url, nil)
+	if err != nil {
+		return nil, Location{}, err
+	}
+	client, err := b.client(ctx)
+	if err != nil {
+		return nil, Location{}, fmt.Errorf("find the region of s3://%s: %w", b.Bucket, err)
+	}
+	b.Region = client.Options().Region
+	return client, b.Location, nil
+}
+
+func open(ctx context.Context, url string, as aws.CredentialsProvider) (*bucket, error) {
 	location, err := Parse(url)
 	if err != nil {
 		return nil, err
@@ -73,8 +95,7 @@ func OpenAs(ctx context.Context, url string, as aws.CredentialsProvider) (store.
 	if err != nil {
 		return nil, fmt.Errorf("open s3://%s: %w", location.Bucket, err)
 	}
-	b := &bucket{Location: location, acl: os.Getenv("KOPS_STATE_S3_ACL"), base: s3.NewFromConfig(cfg, location.configure)}
-	return remote.Location{Prefix: location.Prefix}.Within(b), nil
+	return &bucket{Location: location, acl: os.Getenv("KOPS_STATE_S3_ACL"), base: s3.NewFromConfig(cfg, location.configure)}, nil
 }
 
 func (l Location) configure(o *s3.Options) {
