@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keelson/keelson/controlplane/internal/etcd"
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/nodeconfig"
 	"github.com/keelson/keelson/internal/report"
@@ -83,62 +82,6 @@ func (q *inquiry) checkPods() {
 		}
 	}
 }
-
-// checkEtcd moves what protokubes say of a whole etcd cluster from their machines to that cluster,
-// and finds what none of them has called a problem yet.
-func (q *inquiry) checkEtcd() {
-	whole := []report.Cause{report.EtcdNotFormed, report.EtcdNoQuorum, report.EtcdMemberDown, report.EtcdAlarm, report.BackupStale}
-	fresh := report.Cluster{Keepers: slices.DeleteFunc(slices.Clone(q.Reports.Keepers), func(k report.Keeper) bool {
-		age, _ := q.keeperTime(&k)
-		return age >= storedFor
-	})}
-	for _, want := range q.Revision.Etcd {
-		var found []finding
-		for _, s := range q.subjects {
-			s.findings = slices.DeleteFunc(s.findings, func(f finding) bool {
-				mine := f.Resource == "etcd/"+want.Name && slices.Contains(whole, f.Cause)
-				if mine {
-					f.kind, f.name, f.group = KindEtcd, want.Name, ""
-					found = append(found, f)
-				}
-				return mine
-			})
-		}
-		status := etcd.Summarize(fresh, want)
-		var down []string
-		explained, diskless := true, false
-		for _, m := range status.Members {
-			if m.Healthy && !m.Learner {
-				continue
-			}
-			down = append(down, m.Name)
-			inGroup := func(f finding) bool { return f.group == want.Members[m.Name] && slices.Contains(stopsMember, f.Cause) }
-			explained = explained && q.any(inGroup)
-			diskless = diskless || q.any(func(f finding) bool { return inGroup(f) && slices.Contains(neverStarted, f.Cause) })
-		}
-		if len(found) == 0 && len(fresh.Keepers) > 0 && !status.Whole() && !explained {
-			message := "waiting for a quorum"
-			if status.Quorum {
-				message = "waiting for member " + strings.Join(down, " and ")
-			}
-			found = append(found, finding{Problem: report.Problem{Cause: report.InProgress, Message: message}, kind: KindEtcd, name: want.Name})
-		}
-		// The loss of a quorum that there once was is shown even beside its cause, since it is the greater danger.
-		q.general = append(q.general, slices.DeleteFunc(found, func(f finding) bool {
-			return f.Cause == report.EtcdMemberDown && explained && len(down) > 0 ||
-				(f.Cause == report.EtcdNotFormed || f.Cause == report.EtcdNoQuorum) && diskless
-		})...)
-	}
-}
-
-var (
-	// neverStarted lists the causes that keep an etcd member from getting as far as its data.
-	neverStarted = []report.Cause{
-		report.GroupMissing, report.LaunchRefused, report.BootFailed, report.UserDataFailed, report.AssetMissing,
-		report.AssetDigestMismatch, report.VolumeNotAttached, report.VolumeUnusable,
-	}
-	stopsMember = append([]report.Cause{report.MachineStopped, report.DiskFull, report.InProgress}, neverStarted...)
-)
 
 func (q *inquiry) checkCAs() {
 	for _, ca := range q.CAs {

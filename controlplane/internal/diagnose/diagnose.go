@@ -34,6 +34,8 @@ type subject struct {
 	heard    *heard
 	keeper   *report.Keeper
 	findings []finding
+	// etcd holds what its protokube says of a whole etcd cluster, which is no fault of the machine's.
+	etcd []finding
 }
 
 func (s *subject) controls() bool {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/duration"
@@ -41,7 +42,8 @@ func (q *inquiry) examine(s *subject) {
 		return
 	case s.Role == nodeconfig.Bastion:
 		return
-	case s.heard.current():
+	// The console is newer than even a recent copy in the store.
+	case s.heard.current() && !slices.Contains(cutsOff, q.Consoles[s.ID].Cause):
 		q.readReport(s)
 	default:
 		q.explainSilence(s)
@@ -52,6 +54,14 @@ func (q *inquiry) examine(s *subject) {
 			q.checkCertificates(s, k.Certificates)
 		}
 	}
+	s.findings = slices.DeleteFunc(s.findings, func(f finding) bool {
+		name, ok := strings.CutPrefix(f.Resource, "etcd/")
+		if ok = ok && slices.Contains(ofWholeEtcd, f.Cause); ok {
+			f.kind, f.name, f.group = KindEtcd, name, ""
+			s.etcd = append(s.etcd, f)
+		}
+		return ok
+	})
 	q.checkNode(s)
 	s.findings = roots(s.findings)
 }

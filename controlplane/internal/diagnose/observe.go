@@ -104,7 +104,8 @@ func (o *Observer) groups(ctx context.Context) ([]cloud.GroupStatus, error) {
 func (e *Evidence) unheard() []cloud.Machine {
 	reports := e.hear()
 	machines := slices.DeleteFunc(e.machines(reports), func(m cloud.Machine) bool {
-		return m.State != cloud.Running || m.Role == nodeconfig.Bastion || reports[m.ID].current()
+		return m.State != cloud.Running || m.Role == nodeconfig.Bastion ||
+			reports[m.ID].current() && (e.NoProtokube == nil || m.Role != nodeconfig.ControlPlane)
 	})
 	slices.SortFunc(machines, func(a, b cloud.Machine) int { return cmp.Or(a.Launched.Compare(b.Launched), cmp.Compare(a.ID, b.ID)) })
 	turn, taken := map[string]int{}, map[string]int{}

@@ -1,6 +1,7 @@
 package dump
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -36,7 +37,7 @@ func NewSSH(keyPath, user string) (*SSH, error) {
 	if err != nil {
 		return nil, err
 	}
-	key, err := ssh.ParsePrivateKey(data)
+	key, err := ssh.ParsePrivateKey(bytes.TrimPrefix(data, []byte("\ufeff")))
 	if _, locked := errors.AsType[*ssh.PassphraseMissingError](err); locked {
 		return nil, fmt.Errorf("%s has a passphrase: give a copy without one (ssh-keygen -p)", keyPath)
 	} else if err != nil {
