@@ -71,12 +71,20 @@ func (r *roller) appliedWait(g *Group, t *Task) string {
 		return ""
 	}
 	if !connected || machine.LastGood != r.Revision {
-		return fmt.Sprintf("it to be healthy on revision %d: %s", r.Revision, r.condition(t.Machine))
+		return r.healthWait(t)
 	}
 	if t.Action == change.Live {
 		return ""
 	}
 	return cmp.Or(r.memberWait(g, t.Machine), r.nodeWait(t, t.Node))
+}
+
+func (r *roller) healthWait(t *Task) string {
+	wait := fmt.Sprintf("it to be healthy on revision %d", r.Revision)
+	if machine, connected := r.view.agent(t.Machine); connected && machine.Phase == report.Ready {
+		return wait // it has not begun
+	}
+	return wait + ": " + r.condition(t.Machine)
 }
 
 // nodeWait looks at a Node and its pods, apart from those that were not ready before, or have come since and

@@ -122,19 +122,24 @@ func (r *roller) progress(out *live.View) []string {
 		if !g.Started || g.Done {
 			continue
 		}
-		done, first := 0, len(lines)
-		lines = append(lines, "")
+		var done, all int
+		var waits []string
 		for _, t := range g.Tasks {
-			if t.Stage == Done {
+			if t.Action != change.Nothing {
+				all++
+			}
+			if t.Stage == Done && t.Action != change.Nothing {
 				done++
 			} else if t.wait != "" {
-				lines = append(lines, fmt.Sprintf("%s: %s: waiting for %s", t.Machine, t.Action, t.wait))
+				waits = append(waits, fmt.Sprintf("%s: %s: waiting for %s", t.Machine, t.Action, t.wait))
 			}
 		}
-		lines[first] = fmt.Sprintf("%s: %d of %d machines done", g.Name, done, len(g.Tasks))
 		if r.Aborting {
-			lines[first] = g.Name + ": taking back the roll's own machines, cordons and taints"
+			lines = append(lines, g.Name+": taking back the roll's own machines, cordons and taints")
+		} else if all > 0 {
+			lines = append(lines, fmt.Sprintf("%s: %d of %d machines done", g.Name, done, all))
 		}
+		lines = append(lines, waits...)
 	}
 	if r.wait != "" {
 		lines = append(lines, "waiting for "+r.wait)

@@ -143,9 +143,9 @@ type Task struct {
 	Return  bool `json:"return,omitempty"`
 
 	// These start afresh when a roll is resumed.
-	since, drained time.Time
-	passes         int
-	wait           string
+	since, drained, healthy time.Time
+	passes                  int
+	wait                    string
 }
 
 func (t *Task) active() bool { return t.Stage != Waiting && t.Stage != Done }

@@ -16,6 +16,8 @@ const (
 	unreadyNode = "node"
 	// apiPatience tells an API that is down from one that has missed a call.
 	apiPatience = 10 * time.Second
+	// A restart that takes longer than briskRestart is watched for longer, by up to maxLag.
+	briskRestart, maxLag = 4 * time.Second, 5 * time.Second
 )
 
 func (r *roller) enter(t *Task, stage Stage) {
@@ -82,7 +84,7 @@ func (r *roller) stageWait(g *Group, t *Task) string {
 				return wait
 			}
 			r.aim(t, wire.Target{Revision: r.Revision, Attempt: r.ID, Final: r.opts.NoRollback})
-			return "its new target"
+			return r.healthWait(t)
 		}
 		return r.steady(t, r.appliedWait(g, t))
 	case Removing:
@@ -100,12 +102,22 @@ func (r *roller) aimed(t *Task) bool {
 
 // steady wants several healthy looks in a row.
 func (r *roller) steady(t *Task, wait string) string {
-	if t.passes++; wait != "" {
+	if wait != "" {
 		t.passes = 0
-	} else if t.passes < r.opts.ValidateCount {
+		return wait
+	}
+	if t.passes++; t.passes == 1 {
+		t.healthy = r.view.Now
+	}
+	// A restarted kubelet may mark probed pods unready, and one that was slow to start is as slow to say so.
+	var lag time.Duration
+	if t.Action == change.Restart && r.opts.ValidateCount > 0 {
+		lag = min((t.healthy.Sub(t.since)-briskRestart)/3, maxLag)
+	}
+	if t.passes < r.opts.ValidateCount || r.view.Now.Sub(t.healthy) < lag {
 		return "it to stay healthy"
 	}
-	return wait
+	return ""
 }
 
 // fetch holds a task until nothing but its own disruption is left to do.
