@@ -17,7 +17,7 @@ import (
 const hidden = "(hidden)"
 
 // sensitive matches the paths under which users are known to put secrets.
-var sensitive = regexp.MustCompile(`(?i)(\.(content|manifest|configOverride)$|\.(values|patch|env|environment)[.\[]|` +
+var sensitive = regexp.MustCompile(`(?i)(\.(content|manifest|configOverride)$|\.(values|patch|env|environment|command)[.\[]|` +
 	`proxy\.(url|host)$|password|(token|secret)(\[\d+\])?$|secretKey|\.auth$|\.header\.)`)
 
 // userinfo matches the credentials in a URL.

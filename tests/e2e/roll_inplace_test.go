@@ -67,20 +67,21 @@ func rollLabelsAndTaints(c *harness.Cluster) {
 
 // rollRefused rolls a change that must stop at its first machine, which then goes back by itself.
 func rollRefused(c *harness.Cluster, says ...string) {
-	before := c.Instances()
-	others := slices.Clone(rollMachines(c))
-	kubelets := map[string]string{}
-	for _, id := range others {
-		kubelets[id] = c.Exec(id, rollServices)
+	before, services := c.Instances(), map[string]string{}
+	for _, instance := range before {
+		services[instance.ID] = c.Exec(instance.ID, rollServices)
 	}
 	output := rollRun(c, 1, "reconcile cluster --yes", append(says, "went back to revision")...)
 	c.Ready()
-	if after := c.Instances(); !slices.Equal(before, after) {
-		c.T.Errorf("the machines were %v, and are %v", before, after)
+	after := c.Instances()
+	if len(after) != len(before) {
+		c.T.Fatalf("the machines were %v, and are %v", before, after)
 	}
-	for _, id := range others {
-		if !strings.Contains(output, id+" of ") && c.Exec(id, rollServices) != kubelets[id] {
-			c.T.Errorf("%s is not the canary, and its services were restarted", id)
+	for i, instance := range before {
+		if canary := strings.Contains(output, instance.ID+" of "); canary && after[i] != instance {
+			c.T.Errorf("the canary was %+v, and is %+v", instance, after[i])
+		} else if !canary && c.Exec(instance.ID, rollServices) != services[instance.ID] {
+			c.T.Errorf("%s is not the canary, and its services were restarted", instance.ID)
 		}
 	}
 }
@@ -88,7 +89,7 @@ func rollRefused(c *harness.Cluster, says ...string) {
 func rollBadKubeletFlag(c *harness.Cluster) {
 	group, good := rollGroup(c), c.Instances()[0].Revision
 	c.Keelson("edit", "ig", group, "--set", "spec.kubelet.extraArgs.max-pods=plenty")
-	rollRefused(c, "KubeletFailed", `invalid argument "plenty"`)
+	rollRefused(c, "KubeletFailed", "failed to parse kubelet flag", "plenty")
 
 	rollRun(c, 0, "delete instance --yes --post-drain-delay 1s "+c.Workers()[0], "replaced by")
 	c.Ready()

@@ -57,13 +57,13 @@ func (r *roller) dropSuccessor(g *Group, t *Task) {
 	if !alive || !r.restores(g) || r.view.Agents[t.Successor].Report.LastGood != 0 {
 		t.drop()
 	} else if r.view.Assignments.Launch[g.Name] == g.Good {
-		*t = Task{Machine: successor.ID, Node: successor.Node, Action: change.Nothing, Stage: Removing, Surplus: true}
+		*t = Task{Machine: successor.ID, Node: successor.Node, Action: change.Replace, Stage: Removing, Surplus: true}
 	}
 }
 
 // restores reports whether a group's new machines are to get its last good revision again.
 func (r *roller) restores(g *Group) bool {
-	return r.Failure != "" && (!g.Done || g.Aborted) && g.Good != 0 && !g.Committed
+	return r.Failure != "" && (!g.Done || g.Aborted || len(g.Tasks) == 0) && g.Good != 0 && !g.Committed
 }
 
 // restoreLaunch gives the new machines of every group that the roll did not finish its last good revision.

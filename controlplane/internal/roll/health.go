@@ -27,9 +27,9 @@ var ownFaults = []report.Cause{
 
 func runsNodeup(g *Group) bool { return g.Role != nodeconfig.Bastion }
 
-// problemOf returns a machine's first problem that has one of these causes.
+// problemOf returns a machine's first fault that has one of these causes. A part that only waits has none.
 func problemOf(machine report.Machine, causes ...report.Cause) (report.Problem, bool) {
-	i := slices.IndexFunc(machine.Problems, func(p report.Problem) bool { return slices.Contains(causes, p.Cause) })
+	i := slices.IndexFunc(machine.Problems, func(p report.Problem) bool { return !p.Waiting && slices.Contains(causes, p.Cause) })
 	if i < 0 {
 		return report.Problem{}, false
 	}

@@ -85,6 +85,9 @@ func (p *planner) consider(g *Group, wanted state.Group, m cloud.Machine) error 
 	if from, to := had.Versions().Kubernetes, wanted.Versions().Kubernetes; g.servesAPI() && change.Minor(to) > change.Minor(from)+1 {
 		return fmt.Errorf("%s runs Kubernetes %s, and %s skips a minor version", m.ID, from, to)
 	}
+	if from, to := had.Versions().Etcd, wanted.Versions().Etcd; older(to, from) {
+		p.plan.Warnings = append(p.plan.Warnings, fmt.Sprintf("etcd on %s stays at %s: it never goes back to %s", m.ID, from, to))
+	}
 	d, reason, err := p.inPlace(running, wanted, m)
 	if err != nil {
 		return err
@@ -147,8 +150,8 @@ func (p *planner) noteGood(g *Group, m cloud.Machine, running state.Group) {
 		return
 	}
 	good := revision.Groups[g.Name]
-	older := change.Minor(good.Versions().Kubernetes) < change.Minor(running.Versions().Kubernetes)
-	if good.Fingerprint == m.Fingerprint && (!older || !g.servesAPI()) {
+	behind := change.Minor(good.Versions().Kubernetes) < change.Minor(running.Versions().Kubernetes)
+	if good.Fingerprint == m.Fingerprint && (!behind || !g.servesAPI()) {
 		g.Good = number
 	}
 }

@@ -88,7 +88,7 @@ func (p *planner) run() (*Plan, error) {
 	if p.opts.Machine != "" {
 		return p.single(groups)
 	}
-	skipped := ""
+	skipped, needed := "", false
 	for _, g := range groups {
 		if !p.selected(g) {
 			if g.OneWay {
@@ -102,9 +102,14 @@ func (p *planner) run() (*Plan, error) {
 		if err := p.fill(g); err != nil {
 			return nil, fmt.Errorf("group %s: %w", g.Name, err)
 		}
-		if len(g.Tasks) > 0 || g.Retire || p.view.Assignments.Launch[g.Name] != p.target.Number || p.view.Groups[g.Name].Desired > g.Max {
+		work := len(g.Tasks) > 0 || g.Retire || p.view.Assignments.Launch[g.Name] != p.target.Number || p.view.Groups[g.Name].Desired > g.Max
+		// A group that can test no change is there in case the roll fails.
+		if needed = needed || work; work || p.untried(g) {
 			p.plan.roll.Groups = append(p.plan.roll.Groups, g)
 		}
+	}
+	if !needed {
+		p.plan.roll.Groups = nil
 	}
 	p.shareGood()
 	return &p.plan, nil
@@ -140,11 +145,15 @@ func (p *planner) shareGood() {
 	}
 	good, err := p.revision(number)
 	for _, g := range p.plan.roll.Groups {
-		unknown := !g.Retire && !g.servesAPI() && (!runsNodeup(g) || len(p.view.live(g.Name)) == 0)
-		if err == nil && unknown && good.Groups[g.Name].Name != "" && number < p.view.Assignments.Launch[g.Name] {
+		if err == nil && p.untried(g) && good.Groups[g.Name].Name != "" && number <= p.view.Assignments.Launch[g.Name] {
 			g.Good = number
 		}
 	}
+}
+
+// untried reports whether no agent tells how a group's revision fares.
+func (p *planner) untried(g *Group) bool {
+	return !g.Retire && !g.servesAPI() && (!runsNodeup(g) || len(p.view.live(g.Name)) == 0)
 }
 
 func (p *planner) selected(g *Group) bool {

@@ -95,11 +95,19 @@ func (r *roller) memberWait(g *Group, machine string) string {
 		if e.Step != "" || own < 0 {
 			return fmt.Sprintf("its member of etcd %s: %s", e.Cluster, cmp.Or(e.Step, "it is not healthy"))
 		}
-		// What cannot be read is no reason to wait. A member that is newer stays so.
-		runs, err := semver.ParseTolerant(e.Members[own].Version)
-		if wanted, _ := semver.ParseTolerant(g.Etcd); err == nil && runs.LT(wanted) {
-			return fmt.Sprintf("its member of etcd %s to go from %s to %s", e.Cluster, runs, wanted)
+		if runs := e.Members[own].Version; older(runs, g.Etcd) {
+			return fmt.Sprintf("its member of etcd %s to go from %s to %s", e.Cluster, runs, g.Etcd)
 		}
 	}
 	return ""
+}
+
+// older reports whether both versions are known, and a comes before b.
+func older(a, b string) bool {
+	if a == b {
+		return false
+	}
+	x, errX := semver.ParseTolerant(a)
+	y, errY := semver.ParseTolerant(b)
+	return errX == nil && errY == nil && x.LT(y)
 }

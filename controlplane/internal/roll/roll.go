@@ -41,6 +41,7 @@ func Pending(ctx context.Context, c *access.Cluster, view *View) (*Plan, error) 
 // Run finishes an interrupted roll, if there is one, and rolls whatever else needs it. The caller holds the lock.
 // announce is given each plan before it is carried out.
 func Run(ctx context.Context, c *access.Cluster, opts Options, out *live.View, announce func(*Plan)) error {
+	defer printThrough(c, out)()
 	w, err := connect(ctx, c, opts)
 	if err != nil {
 		return err
@@ -105,6 +106,7 @@ func (r *Roll) note(handled map[string]bool) (skipped []string) {
 
 // Abort takes back an interrupted roll's surge machines, cordons and taints. It reports whether there was one.
 func Abort(ctx context.Context, c *access.Cluster, opts Options, out *live.View) (bool, error) {
+	defer printThrough(c, out)()
 	w, err := connect(ctx, c, opts)
 	if err != nil {
 		return false, err

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/keelson/keelson/controlplane/internal/live"
@@ -103,46 +102,4 @@ func (r *roller) watched() (watch Watch) {
 		}
 	}
 	return watch
-}
-
-// progress prints the machines that were just finished, and returns a line for each that is under way.
-func (r *roller) progress(out *live.View) []string {
-	for _, t := range r.finished {
-		switch {
-		case t.Successor != "":
-			out.Print(fmt.Sprintf("%s: replaced by %s", t.Machine, t.Successor))
-		case t.Surplus:
-			out.Print(t.Machine + ": removed")
-		default:
-			out.Print(fmt.Sprintf("%s: %s: done", t.Machine, t.Action))
-		}
-	}
-	var lines []string
-	for _, g := range r.Groups {
-		if !g.Started || g.Done {
-			continue
-		}
-		var done, all int
-		var waits []string
-		for _, t := range g.Tasks {
-			if t.Action != change.Nothing {
-				all++
-			}
-			if t.Stage == Done && t.Action != change.Nothing {
-				done++
-			} else if t.wait != "" {
-				waits = append(waits, fmt.Sprintf("%s: %s: waiting for %s", t.Machine, t.Action, t.wait))
-			}
-		}
-		if r.Aborting {
-			lines = append(lines, g.Name+": taking back the roll's own machines, cordons and taints")
-		} else if all > 0 {
-			lines = append(lines, fmt.Sprintf("%s: %d of %d machines done", g.Name, done, all))
-		}
-		lines = append(lines, waits...)
-	}
-	if r.wait != "" {
-		lines = append(lines, "waiting for "+r.wait)
-	}
-	return lines
 }

@@ -59,7 +59,7 @@ func nextStage(t *Task) Stage {
 		return Applying
 	case t.Stage == Draining && t.Action != Retire:
 		return Removing
-	case t.Stage == Removing && t.Action == change.Replace:
+	case t.Stage == Removing && t.Action == change.Replace && !t.Surplus:
 		return Joining
 	}
 	return Done
@@ -140,6 +140,9 @@ func (r *roller) fetch(g *Group, t *Task) string {
 	if r.prefetch(t); machine.Prefetched != r.Revision && machine.Applied != r.Revision {
 		if p, ok := problemOf(machine, report.AssetMissing, report.AssetDigestMismatch); ok && r.view.Now.Sub(t.since) > faultPatience {
 			r.fail(fmt.Sprintf("%s of %s cannot fetch revision %d: %s: %s", t.Machine, g.Name, r.Revision, p.Cause, p.Message))
+		}
+		if machine.Phase == report.Ready {
+			return "its assets"
 		}
 		return "its assets: " + r.condition(t.Machine)
 	}

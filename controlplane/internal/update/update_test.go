@@ -79,7 +79,7 @@ func TestGuard(t *testing.T) {
 		"1.34.3 skips a minor version":                {version("1.32.1"), apply, version("1.34.3")},
 		"upgrade to 1.33 and roll first":              {version("1.32.1"), apply, version("1.33.4"), apply, version("1.34.3")},
 		"an API server's minor version cannot go":     {apply, version("1.34.3"), apply, rolled, version("1.33.4")},
-		"its minor version goes up by one, and never": {apply, etcd("3.5.21")},
+		"its minor version goes up by one, and never": {apply, etcd("3.8.0")},
 		"spec.networkCIDR cannot change":              {apply, rename("172.20.", "172.21.")},
 		"cannot become member":                        {apply, rename("name: a\n", "name: z\n")},
 		"roll the upgrade first, then add the group":  {apply, version("1.34.3"), rename("name: nodes", "name: more")},
