@@ -100,6 +100,11 @@ func (f *Fetcher) install(ctx context.Context, a Asset) error {
 	if err := unpack(a, f.Path(a), staging); err != nil {
 		return err
 	}
+	if a.Format == Program { // It is a copy of what was verified just now.
+		if err := f.remember(filepath.Join(staging, a.Name), a.SHA256); err != nil {
+			return err
+		}
+	}
 	want, err := f.survey(staging)
 	if err != nil {
 		return err

@@ -74,6 +74,9 @@ func (in *Input) control(role spec.Role) *nodeconfig.Control {
 		"service-cluster-ip-range":        c.ServiceClusterIPRange,
 		"use-service-account-credentials": "true",
 		"profiling":                       "false",
+		// At upstream's 20 a second, fetching its controllers' tokens holds up each start for four seconds.
+		"kube-api-qps":   "100",
+		"kube-api-burst": "200",
 	}))
 	manager.Image = in.image(manager.Image, in.Bundle.Images.ControllerManager)
 	scheduler := component.Scheduler(in.Cluster, nil, in.Scheduler)

@@ -18,6 +18,7 @@ import (
 	"github.com/keelson/keelson/internal/wire"
 	"github.com/keelson/keelson/nodeup/internal/credential"
 	"github.com/keelson/keelson/nodeup/internal/facts"
+	"github.com/keelson/keelson/nodeup/internal/kubelet"
 	"github.com/keelson/keelson/nodeup/internal/record"
 	"github.com/keelson/keelson/nodeup/internal/redact"
 	"github.com/keelson/keelson/nodeup/internal/render"
@@ -193,7 +194,7 @@ func (a *Agent) noteChange(result engine.Result) {
 	}
 	if !repair {
 		a.Log.Info("applied", "resource", result.ID, "change", diff, "took", result.Took.Round(time.Millisecond))
-		if result.Took >= 50*time.Millisecond || strings.HasPrefix(string(result.ID), "unit/") {
+		if isBootStep(result) {
 			a.step(string(result.ID), a.Host.Now().Add(-result.Took))
 		}
 		return
@@ -202,6 +203,13 @@ func (a *Agent) noteChange(result engine.Result) {
 	a.metrics.repaired(result.ID)
 	a.board.repaired(report.Repair{Time: a.Host.Now(), Resource: string(result.ID), Diff: diff})
 	poke(a.resend)
+}
+
+// isBootStep leaves out of the timeline the many small writes, unless one was slow.
+func isBootStep(result engine.Result) bool {
+	kind, _, _ := strings.Cut(string(result.ID), "/")
+	small := slices.Contains([]string{"file", "dir", "link", "lines", "sysctl", "module"}, kind)
+	return !small || result.Took >= time.Second || strings.Contains(string(result.ID), kubelet.ManifestDir+"/")
 }
 
 // describe puts a change on one line.

@@ -31,6 +31,9 @@ type Input struct {
 	DockerConfig []byte
 	// Pulled names the images to keep besides the config's assets and the sandbox image.
 	Pulled []string
+	// First names images that are fetched one by one, before all others but the sandbox's, so that each has
+	// the network, the disk and the processors to itself.
+	First []string
 	// Requires are the host's settings that come first.
 	Requires []engine.ID
 }

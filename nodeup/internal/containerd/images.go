@@ -53,7 +53,7 @@ func (r *Runtime) images(in Input, snapshotter string) (resources []engine.Resou
 		if a.Format != asset.Image || a.Arch != in.Facts.Arch {
 			continue
 		}
-		archive := r.archive(a)
+		archive := r.archive(a, in.before(a.Name))
 		declared[ImageID(a.Name)], imported = true, append(imported, ImageID(a.Name))
 		resources = append(resources, archive, r.image(a.Name, a.SHA256, report.ContainerdFailed, []engine.ID{archive.ID()},
 			func(ctx context.Context, c *connection) error { return r.load(ctx, c, a, snapshotter) }))
@@ -64,16 +64,27 @@ func (r *Runtime) images(in Input, snapshotter string) (resources []engine.Resou
 		}
 		if id := ImageID(name); !declared[id] {
 			declared[id] = true
-			resources = append(resources, r.image(name, pulled, report.ImagePullFailed, nil,
+			resources = append(resources, r.image(name, pulled, report.ImagePullFailed, in.before(name),
 				func(ctx context.Context, c *connection) error { return pull(ctx, c, FullName(name), in.DockerConfig) }))
 		}
 	}
 	return resources, imported, nil
 }
 
+// before returns the images that one waits for.
+func (in Input) before(name string) (ids []engine.ID) {
+	for _, first := range in.First {
+		if id := ImageID(name); id == ImageID(first) || id == ImageID(in.Config.Containerd.SandboxImage) {
+			break
+		}
+		ids = append(ids, ImageID(first))
+	}
+	return ids
+}
+
 // archive only sees that the download is there. It is verified each time that it is imported.
-func (r *Runtime) archive(a asset.Asset) engine.Resource {
-	return engine.Func{Name: engine.ID("archive/" + a.Name), Compare: func(context.Context) (*engine.Change, error) {
+func (r *Runtime) archive(a asset.Asset, needs []engine.ID) engine.Resource {
+	return engine.Func{Name: engine.ID("archive/" + a.Name), Requires: needs, Compare: func(context.Context) (*engine.Change, error) {
 		if _, err := os.Stat(r.fetcher.Path(a)); err == nil {
 			return nil, nil
 		}

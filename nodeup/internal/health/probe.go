@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -37,6 +38,15 @@ func (e *StatusError) Error() string { return fmt.Sprintf("status %d: %.500s", e
 // Probe reports whether the endpoint answers 200.
 func (e Endpoint) Probe(ctx context.Context) error {
 	_, err := e.Get(ctx)
+	return err
+}
+
+// Admits reports whether the endpoint lets this client in, whether or not there is anything at the URL.
+func (e Endpoint) Admits(ctx context.Context) error {
+	err := e.Probe(ctx)
+	if status, ok := errors.AsType[*StatusError](err); ok && status.Code == http.StatusNotFound {
+		return nil
+	}
 	return err
 }
 

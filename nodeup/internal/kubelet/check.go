@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -26,6 +27,8 @@ const (
 	// startup is how long a kubelet may take to answer and to reach the API.
 	startup = 25 * time.Second
 )
+
+var errNoLease = errors.New("the kubelet has not registered, although the API answers")
 
 // API returns a path of the Kubernetes API, as this machine's kubelet reaches it.
 func API(h *host.Host, config *nodeconfig.Config, path string) health.Endpoint {
@@ -51,6 +54,11 @@ func (c *Checker) Check(ctx context.Context, h *host.Host, config *nodeconfig.Co
 	err := probe(ctx, config.Kubelet)
 	if err == nil && c.leased.Load() != state.Invocation {
 		err = c.checkLease(ctx, API(h, config, "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/"+node), state)
+		// A new kubelet makes its lease only ten seconds after it has registered.
+		if errors.Is(err, errNoLease) && postedStatus(ctx, API(h, config, "/api/v1/nodes/"+node), state) {
+			c.leased.Store(state.Invocation)
+			err = nil
+		}
 	}
 	switch age := h.Now().Sub(state.Started); {
 	case state.Restarts > 0 && age < settle:
@@ -75,10 +83,25 @@ func probe(ctx context.Context, settings nodeconfig.Kubelet) error {
 	return health.Endpoint{URL: "http://" + endpoint + "/healthz"}.Probe(ctx)
 }
 
+// postedStatus reports whether this run of the kubelet has written to its Node, whose times are in whole seconds.
+func postedStatus(ctx context.Context, endpoint health.Endpoint, state host.UnitState) bool {
+	type condition struct {
+		Type              string
+		LastHeartbeatTime time.Time
+	}
+	var node struct {
+		Status struct{ Conditions []condition }
+	}
+	body, err := endpoint.Get(ctx)
+	return err == nil && json.Unmarshal(body, &node) == nil && slices.ContainsFunc(node.Status.Conditions, func(c condition) bool {
+		return c.Type == "Ready" && !c.LastHeartbeatTime.Before(state.Started.Truncate(time.Second))
+	})
+}
+
 func (c *Checker) checkLease(ctx context.Context, endpoint health.Endpoint, state host.UnitState) error {
 	body, err := endpoint.Get(ctx)
 	if status, ok := errors.AsType[*health.StatusError](err); ok && status.Code == http.StatusNotFound {
-		return errors.New("the kubelet has not registered, although the API answers")
+		return errNoLease
 	} else if err != nil {
 		return nil //nolint:nilerr // An outage of the API says nothing about the kubelet.
 	}

@@ -42,6 +42,8 @@ type Input struct {
 	DockerConfig []byte
 	// Requires are the resources that come before the kubelet starts.
 	Requires []engine.ID
+	// BeforeKubectl are those that its download must not slow.
+	BeforeKubectl []engine.ID
 }
 
 // Resources declares the kubelet's program, files and unit, and kubectl if the config has it.
@@ -79,12 +81,13 @@ func Resources(h *host.Host, fetcher *asset.Fetcher, in Input) ([]engine.Resourc
 	for _, r := range provider {
 		resources, inputs = append(resources, r), append(inputs, r.ID())
 	}
-	for _, name := range []string{asset.Kubelet, asset.Kubectl} {
-		if a, ok := asset.Find(in.Config.Assets, name, in.Facts.Arch); ok {
-			resources = append(resources, h.Programs(host.Programs{Fetcher: fetcher, Asset: a, LinkDir: layout.BinDir}))
-		} else if name == asset.Kubelet {
-			return nil, report.Because(report.AssetMissing, fmt.Errorf("the config has no %s for %s", name, in.Facts.Arch))
-		}
+	program, ok := asset.Find(in.Config.Assets, asset.Kubelet, in.Facts.Arch)
+	if !ok {
+		return nil, report.Because(report.AssetMissing, fmt.Errorf("the config has no %s for %s", asset.Kubelet, in.Facts.Arch))
+	}
+	resources = append(resources, h.Programs(host.Programs{Fetcher: fetcher, Asset: program, LinkDir: layout.BinDir}))
+	if kubectl, ok := asset.Find(in.Config.Assets, asset.Kubectl, in.Facts.Arch); ok {
+		resources = append(resources, h.Programs(host.Programs{Fetcher: fetcher, Asset: kubectl, LinkDir: layout.BinDir, Requires: in.BeforeKubectl}))
 	}
 	// Labels and taints count only at registration, so their file is needed, and is no input.
 	needs := slices.Concat(in.Requires, []engine.ID{host.FileID(registrationPath), host.DirID(ManifestDir), host.UnitID(containerd.Unit), host.AssetID(asset.CNI)})

@@ -62,6 +62,8 @@ func (g *graph) made(id engine.ID) bool {
 	return owned
 }
 
+func (g *graph) apiServerIsNew() bool { return len(g.pods) > 0 && !g.made(g.pods[0].ID()) }
+
 func (g *graph) addHost() error {
 	base, err := g.system.Base(g.in.system())
 	if err != nil {
@@ -95,6 +97,9 @@ func (g *graph) addRuntime() error {
 	}
 	for _, pod := range g.pods {
 		in.Pulled = append(in.Pulled, pod.Image)
+		if g.apiServerIsNew() && pod.Name != layout.Scheduler { // No node is Ready without the other two.
+			in.First = append(in.First, pod.Image)
+		}
 	}
 	for _, hook := range g.hooks {
 		if hook.Image != "" {
@@ -124,9 +129,11 @@ func (g *graph) addKubelet() error {
 			})))
 		}
 	}
-	resources, err := kubelet.Resources(g.host, g.fetcher, kubelet.Input{
-		Config: g.in.Config, Facts: g.in.Facts, Self: g.in.Self, DockerConfig: g.in.Credentials.DockerConfig, Requires: needs,
-	})
+	in := kubelet.Input{Config: g.in.Config, Facts: g.in.Facts, Self: g.in.Self, DockerConfig: g.in.Credentials.DockerConfig, Requires: needs}
+	if g.apiServerIsNew() {
+		in.BeforeKubectl = g.images
+	}
+	resources, err := kubelet.Resources(g.host, g.fetcher, in)
 	if err != nil {
 		return report.Because(report.KubeletFailed, fmt.Errorf("kubelet: %w", err))
 	}
@@ -144,19 +151,44 @@ func (g *graph) addPods() {
 		ID: "gate/etcd", For: "etcd", Cause: report.EtcdNotFormed, Requires: []engine.ID{layout.APIServer.ID()},
 		Probe: func(ctx context.Context) error { return api.ProbeEtcd(ctx, g.host) }, Passed: func() bool { return g.made(api.ID()) },
 	}))...)...)
-	if len(others) == 0 {
-		return
-	}
-	var needs []engine.ID
-	if !g.made(others[0].ID()) {
-		needs = slices.Concat(g.images, g.add(g.gates.Resource(health.Gate{
-			ID: "gate/api", For: "the API server", Cause: report.APIServerFailed, Requires: []engine.ID{api.ID(), layout.Kubelet.ID()},
-			Probe: func(ctx context.Context) error { return api.Probe(ctx, g.host) }, Passed: func() bool { return g.made(others[0].ID()) },
-		})))
-	}
+	restart := g.addKubeletRestart(api)
 	for _, pod := range others {
+		var needs []engine.ID
+		if !g.made(pod.ID()) {
+			needs = slices.Concat(restart, g.add(g.gates.Resource(health.Gate{
+				ID: engine.ID("gate/" + pod.Name), For: "the API server", Cause: report.APIServerFailed, Requires: []engine.ID{api.ID(), pod.Name.ID()},
+				Probe: func(ctx context.Context) error { return api.ProbeAccess(ctx, g.host, pod.Name) }, Passed: func() bool { return g.made(pod.ID()) },
+			})))
+			if pod.Name == layout.Scheduler { // The first pods that it places here must find their images.
+				needs = append(needs, g.images...)
+			}
+		}
 		g.add(pod.Resources(g.host, needs...)...)
 	}
+}
+
+// addKubeletRestart restarts a new machine's kubelet once, when the API server that it started first answers.
+// By then its waits to register and to list have grown to many seconds, and only a restart ends them.
+func (g *graph) addKubeletRestart(api *staticpod.Pod) []engine.ID {
+	const id engine.ID = "restart/kubelet"
+	if g.made(id) {
+		return nil
+	}
+	gate := g.add(g.gates.Resource(health.Gate{
+		ID: "gate/api", For: "the API server", Cause: report.APIServerFailed, Requires: []engine.ID{api.ID(), host.UnitID(kubelet.Unit)},
+		Probe: kubelet.API(g.host, g.in.Config, "/api/v1/nodes/"+g.in.Self.Node).Admits, Passed: func() bool { return g.made(id) },
+	}))
+	return g.add(health.Resource(id, report.KubeletFailed, gate, func(context.Context) (*engine.Change, error) {
+		if g.made(id) {
+			return nil, nil
+		}
+		return &engine.Change{Action: engine.Update, Diff: []engine.Field{{Path: "restart", To: "the API server answers"}}, Apply: func(ctx context.Context) error {
+			if err := g.host.Own(id, ""); err != nil {
+				return err
+			}
+			return engine.Transient(g.host.Systemd.Submit(ctx, host.Restart, kubelet.Unit))
+		}}, nil
+	}))
 }
 
 // addHooks repeats in the graph the order that hooks ask for, since systemd orders only jobs that it has at once.

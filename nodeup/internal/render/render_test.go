@@ -116,6 +116,7 @@ func blockedBy(t *testing.T, in Input, started bool, failing engine.ID) []engine
 	if started {
 		must(t, h.Own("unit/kubelet.service", ""))
 		must(t, h.Own("unit/containerd.service", ""))
+		must(t, h.Own("file//etc/kubernetes/manifests/kube-apiserver.yaml", ""))
 	}
 	resources, err := New(h, &asset.Fetcher{}, nil).Resources(in)
 	must(t, err)
@@ -146,6 +147,7 @@ func blockedBy(t *testing.T, in Input, started bool, failing engine.ID) []engine
 
 func TestOrder(t *testing.T) {
 	const kubelet, api, scheduler = "unit/kubelet.service", "file//etc/kubernetes/manifests/kube-apiserver.yaml", "file//etc/kubernetes/manifests/kube-scheduler.yaml"
+	const apiImage, schedulerImage = "image/registry.k8s.io/kube-apiserver:v1.34.3", "image/registry.k8s.io/kube-scheduler:v1.34.3"
 	for _, c := range []struct {
 		input          string
 		started        bool
@@ -157,6 +159,11 @@ func TestOrder(t *testing.T) {
 		{"control-plane", false, "gate/etcd", api, true},
 		{"control-plane", false, "gate/api", scheduler, true},
 		{"control-plane", false, "gate/api", kubelet, false},
+		{"control-plane", false, "gate/api", "restart/kubelet", true},
+		{"control-plane", false, "gate/kube-scheduler", scheduler, true},
+		{"control-plane", false, apiImage, schedulerImage, true},
+		{"control-plane", false, schedulerImage, kubelet, false},
+		{"control-plane", true, apiImage, schedulerImage, false},
 		{"control-plane", true, "gate/etcd", kubelet, false},
 		{"control-plane", true, "file//srv/audit/policy.yaml", api, true},
 		{"host-settings", false, "unit/prepare.service", kubelet, true},

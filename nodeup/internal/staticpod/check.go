@@ -61,6 +61,14 @@ func (p *Pod) Probe(ctx context.Context, h *host.Host) error {
 	return endpoint.Probe(ctx)
 }
 
+// ProbeAccess reports whether this API server lets a component read its lease. One that is refused waits seconds to ask again.
+func (p *Pod) ProbeAccess(ctx context.Context, h *host.Host, component layout.Consumer) error {
+	return health.Endpoint{
+		URL:  "https://" + net.JoinHostPort(p.address(), strconv.Itoa(p.port)) + "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/" + string(component),
+		Pair: h.Path(component.Pair(string(component))), CA: h.Path(component.Bundle(pki.Kubernetes)),
+	}.Admits(ctx)
+}
+
 // Checks returns the health of each pod. Only the pod of the current manifest counts, and a pod is not
 // blamed while what it depends on is down: etcd for the API server, and the API server for the others.
 func Checks(ctx context.Context, h *host.Host, runtime *containerd.Runtime, pods []*Pod) []health.Check {
