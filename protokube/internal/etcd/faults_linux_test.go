@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -30,6 +31,14 @@ func (r *rig) wantBackup(reason string) {
 	})
 }
 
+// logs returns what etcd has said on every machine so far.
+func (r *rig) logs() (all string) {
+	for _, path := range must(filepath.Glob(filepath.Join(r.dir, "*.log"))) {
+		all += string(must(os.ReadFile(path)))
+	}
+	return all
+}
+
 func wantIn(t *testing.T, text string, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
@@ -42,9 +51,24 @@ func wantIn(t *testing.T, text string, parts ...string) {
 func TestNoAcknowledgedWriteIsLost(t *testing.T) {
 	all := []string{"a", "b", "c"}
 	r := newRig(t, all...)
+	r.terminate("c")
+	verify := r.writeThroughout()
+
+	// With a log that is replayed in several batches, this sets the trap that mature describes.
+	t.Log("the cluster forms without its last founder")
+	verify()
+	r.eventually("etcd logs its lowest version", func() error {
+		if !strings.Contains(r.logs(), `"cluster-version":"3.0"`) {
+			return errors.New("not yet")
+		}
+		return nil
+	})
+	r.launch("c")
 	r.settled(1, all...)
 	r.wantBackup("scheduled")
-	verify := r.writeThroughout()
+	for range 4 {
+		r.eventually("a large write", func() error { return r.put("ballast", make([]byte, 700<<10)) })
+	}
 
 	t.Log("the leader is killed, and returns")
 	leader := r.powerOff(r.leader())
@@ -81,6 +105,9 @@ func TestNoAcknowledgedWriteIsLost(t *testing.T) {
 	verify()
 	r.outage.Store(false)
 	r.settled(1, all...)
+	if strings.Contains(r.logs(), "Validation on configuration change failed") {
+		t.Error("a member rejected a change of membership that it had once applied, and counts the wrong voters")
+	}
 }
 
 func TestGrowAndShrink(t *testing.T) {

@@ -32,6 +32,9 @@ func (p *pass) do(ctx context.Context, todo step) error {
 	case retire:
 		return p.retire(ctx)
 	case backUp:
+		if err := p.mature(ctx); err != nil {
+			return report.Because(report.EtcdMemberDown, err)
+		}
 		if _, err := p.backups.Take(ctx, "before "+todo.says); err != nil {
 			return report.Because(report.BackupStale, fmt.Errorf("%s waits for a backup: %w", todo.says, err))
 		}

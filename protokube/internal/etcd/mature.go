@@ -1,0 +1,54 @@
+package etcd
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	// snapshotCount is how many entries etcd applies, by default, before it saves a snapshot of its log.
+	snapshotCount = 10000
+	// fillers is how many entries are proposed at once, so that they share their disk writes.
+	fillers       = 128
+	matureTimeout = 5 * time.Minute
+)
+
+// mature fills a young cluster's log with entries that change nothing, until every member has saved a snapshot.
+// It must come before any change of membership.
+//
+// A cluster that forms before all its founders are up logs the cluster version 3.0 first. etcd 3.6 takes that entry
+// for a downgrade when it replays it, and saves a snapshot in the middle of the replay, with the members of today
+// and the voters of then. At its next start it rejects the changes in between, and from then on counts votes
+// by the old membership. Past the first snapshot the entry is never replayed.
+func (p *pass) mature(ctx context.Context) error {
+	voter, err := p.others.voter(0)
+	if err != nil {
+		return err
+	}
+	configured, _ := strconv.ParseInt(p.want.Env["ETCD_SNAPSHOT_COUNT"], 10, 64) // etcd refuses what is no number
+	var missing atomic.Int64
+	missing.Store(max(configured, snapshotCount) + 1 - int64(p.others.answer(voter.id).status.RaftAppliedIndex)) //nolint:gosec // an index
+	err = p.call(ctx, voter.address, matureTimeout, func(ctx context.Context, c *client) error {
+		g, ctx := errgroup.WithContext(ctx)
+		for range fillers {
+			g.Go(func() (err error) {
+				for err == nil && missing.Add(-1) >= 0 {
+					// This goes through the log, raises no revision, and works on a full database.
+					_, err = c.Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_GET})
+				}
+				return err
+			})
+		}
+		return g.Wait()
+	})
+	if err != nil {
+		return fmt.Errorf("bring etcd's log to its first snapshot: %s", words(err))
+	}
+	return nil
+}
