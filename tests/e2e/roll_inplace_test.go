@@ -120,3 +120,18 @@ func rollBrokenNodeup(c *harness.Cluster) {
 	rollRefused(broken, "AgentFailed", "this build is broken")
 	rollRun(c, 0, "reconcile cluster --yes", "No running machine needs a change")
 }
+
+// rollCutOff rolls a hook that takes away a worker's way to protokube and the API.
+func rollCutOff(c *harness.Cluster) {
+	group := rollGroup(c)
+	c.Keelson("replace", "-f", c.File("hooked.yaml", c.Keelson("get", "ig", group, "-o", "yaml")+`  hooks:
+  - name: cut-off
+    manifest: |
+      Type=oneshot
+      RemainAfterExit=yes
+      ExecStart=/bin/ip route add blackhole 192.0.2.2
+      ExecStop=/bin/ip route del blackhole 192.0.2.2
+`))
+	rollRefused(c, "ProtokubeUnreachable")
+	rollRun(c, 0, "rollback --yes", "No running machine needs a change")
+}

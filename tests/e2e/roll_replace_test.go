@@ -104,3 +104,13 @@ func rollGrowAndShrink(c *harness.Cluster) {
 	resize(1, 1, "update cluster --yes", 3, "2 machines: drain and remove")
 	resize(1, 1, "rolling-update cluster --yes --post-drain-delay 1s", 1, "its pods to leave")
 }
+
+func rollOnlyControlPlane(c *harness.Cluster) {
+	old, workers := c.ControlPlane()[0], c.Workers()
+	rollRun(c, 0, "rolling-update cluster --yes --force --post-drain-delay 1s --instance-group-roles control-plane", old+": replaced by")
+	c.Kubectl("get", "deployment", "web")
+	c.Ready()
+	if now := c.ControlPlane(); len(now) != 1 || now[0] == old || !slices.Equal(c.Workers(), workers) {
+		c.T.Errorf("the machines went from %s and %v to %v", old, workers, rollMachines(c))
+	}
+}

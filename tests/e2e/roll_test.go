@@ -34,6 +34,7 @@ func TestRoll(t *testing.T) {
 		{"bad kubelet flag", rollBadKubeletFlag},
 		{"bad API server flag", rollBadAPIServerFlag},
 		{"broken nodeup", rollBrokenNodeup},
+		{"cut off", rollCutOff},
 		{"bad image", rollBadImage},
 		{"blocking budget and abort", rollBlockingBudget},
 		{"killed and resumed", rollKilledAndResumed},
@@ -51,6 +52,8 @@ func TestRoll(t *testing.T) {
 			}
 		})
 	}
+	// The client goes with this machine.
+	t.Run("the only control-plane machine", func(t *testing.T) { rollOnlyControlPlane(c.With(t)) })
 }
 
 // rollRun runs keelson, which must end with this code and say all of these things.

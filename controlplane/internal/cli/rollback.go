@@ -70,7 +70,7 @@ func earlierRevision(ctx context.Context, c *access.Cluster, number int) (*state
 			if err != nil {
 				return nil, err
 			}
-			if !plan.Empty() {
+			if !plan.Settled() {
 				number = published.Restores
 			}
 		}

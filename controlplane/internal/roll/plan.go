@@ -38,6 +38,9 @@ type Change struct {
 // Empty reports whether a roll would disturb no machine.
 func (p *Plan) Empty() bool { return len(p.Changes) == 0 && p.Unfinished == "" }
 
+// Settled reports whether a roll would have nothing at all to do, not even to renumber a machine's revision.
+func (p *Plan) Settled() bool { return p.Empty() && len(p.roll.Groups) == 0 }
+
 // planner works a plan out of a view. It does nothing else.
 type planner struct {
 	view     *View

@@ -56,7 +56,7 @@ func (w *cluster) planFrom(ctx context.Context, view *View, pending *update.Upda
 		break
 	}
 	plan, err := p.run()
-	if r := w.roll; err == nil && r != nil && !r.ended() {
+	if r := w.roll; err == nil && r != nil {
 		plan.Unfinished = fmt.Sprintf("`%s`, to revision %d, which %s started at %s", r.Scope, r.Revision, r.Author, r.Started.Format(time.RFC3339))
 	}
 	return plan, err
