@@ -11,7 +11,7 @@ LINK := -s -w -X github.com/keelson/keelson/internal/buildinfo.version=$(V
 GOBUILD := go build -tags grpcnotrace -ldflags '$(LINK)'
 PROGRAMS := ./controlplane/cmd/keelson ./nodeup/cmd/nodeup ./protokube/cmd/protokube ./channels/cmd/channels
 
-.PHONY: help build programs up down test e2e bench lint fix generate install dist
+.PHONY: help build programs up down test e2e e2e-cloud bench lint fix generate install dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -43,6 +43,10 @@ test: build programs ## Run the unit and integration tests and the first scenari
 
 e2e: build programs ## Run every cluster scenario (as root; RUN=name for one)
 	go test -tags grpcnotrace,e2e -count 1 -v -timeout 3h -run '(?i)$(RUN)' ./tests/e2e
+
+e2e-cloud: ## Create, try and delete a cluster in a real account, which costs money (CLOUD, STATE, ZONES)
+	$(MAKE) install PREFIX='$(CURDIR)/dist/e2e-cloud'
+	PATH='$(CURDIR)/dist/e2e-cloud/bin':"$$PATH" scripts/e2e-cloud
 
 bench: build programs ## Run the benchmarks (as root; RUN=name for one)
 	go test -tags grpcnotrace,e2e -p 1 -timeout 3h -run '^$$' -bench '(?i)$(RUN)' ./...
