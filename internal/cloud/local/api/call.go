@@ -12,7 +12,6 @@ import (
 	"net/http"
 
 	"github.com/keelson/keelson/internal/cloud"
-	"github.com/keelson/keelson/internal/store"
 )
 
 // maxMessage bounds a request or an answer. The largest holds every group's user-data.
@@ -23,6 +22,9 @@ var (
 	ErrUnavailable = errors.New("the local cloud is unavailable")
 	// ErrForbidden means that the calling machine's role does not allow the call.
 	ErrForbidden = errors.New("forbidden")
+	// ErrNotFound and ErrConflict stand for the store's, since nodeup imports this package and links no store.
+	ErrNotFound = errors.New("not found")
+	ErrConflict = errors.New("conflict")
 )
 
 // kinds are the errors that keep their identity on the wire.
@@ -35,8 +37,8 @@ var kinds = []struct {
 	{"forbidden", ErrForbidden, http.StatusForbidden},
 	{"refused", cloud.ErrRefused, http.StatusUnauthorized},
 	{"held", cloud.ErrHeld, http.StatusConflict},
-	{"not-found", store.ErrNotFound, http.StatusNotFound},
-	{"conflict", store.ErrConflict, http.StatusPreconditionFailed},
+	{"not-found", ErrNotFound, http.StatusNotFound},
+	{"conflict", ErrConflict, http.StatusPreconditionFailed},
 }
 
 type remoteError struct {

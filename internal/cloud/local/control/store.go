@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -35,7 +36,12 @@ func (o objects) send(ctx context.Context, method, key string, body io.Reader, c
 		req.Header.Set(api.MatchHeader, url.QueryEscape(string(cond.Match)))
 	}
 	resp, err := o.client.Send(req)
-	if err != nil {
+	switch {
+	case errors.Is(err, api.ErrNotFound):
+		return nil, "", fmt.Errorf("%s: %w", key, store.ErrNotFound)
+	case errors.Is(err, api.ErrConflict):
+		return nil, "", fmt.Errorf("%s: %w", key, store.ErrConflict)
+	case err != nil:
 		return nil, "", err
 	}
 	version, _ := url.QueryUnescape(resp.Header.Get(api.VersionHeader))

@@ -47,7 +47,12 @@ func (o objects) guard(do operation) http.HandlerFunc {
 		if err == nil {
 			err = do(w, r, s, key)
 		}
-		if err != nil {
+		switch {
+		case errors.Is(err, store.ErrNotFound):
+			api.Fail(w, api.ErrNotFound)
+		case errors.Is(err, store.ErrConflict):
+			api.Fail(w, api.ErrConflict)
+		case err != nil:
 			api.Fail(w, err)
 		}
 	}
