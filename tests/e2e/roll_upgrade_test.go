@@ -49,7 +49,7 @@ func TestRollUpgrade(t *testing.T) {
 
 	// With one member down, no flag lets another go.
 	c.Local("kill", machines[1])
-	etcdSays(c, "EtcdMemberDown")
+	c.EtcdSays("EtcdMemberDown")
 	rollRun(c, 1, "delete instance --yes --cloudonly --surge=false --validation-timeout 5s "+machines[2], "only 1 of its 3 members would be left")
 	rollRun(c, 0, "rolling-update cluster --abort --yes")
 	rollRun(c, 0, "delete instance --yes --cloudonly "+machines[1], "replaced by")
