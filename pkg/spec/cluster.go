@@ -29,7 +29,7 @@ type ClusterSpec struct {
 	NetworkID string `json:"networkID,omitempty" cloud:"aws,gce"`
 	// Subnets are where groups and load balancers are placed.
 	Subnets []Subnet `json:"subnets,omitempty"`
-	// DisableSubnetTags leaves existing subnets without the tags by which controllers find them.
+	// DisableSubnetTags leaves Keelson's subnets without the tags by which controllers place load balancers.
 	DisableSubnetTags bool `json:"DisableSubnetTags,omitempty" cloud:"aws"`
 	// Topology says how the cluster is named and reached.
 	Topology Topology `json:"topology,omitzero"`

@@ -25,6 +25,7 @@ import (
 
 var (
 	minio   = build.Conda{Title: "MinIO", Packages: []string{"minio-server==2025.01.20.14.49.07"}}
+	moto    = build.CondaEnv{Title: "moto", Packages: []string{"moto==5.1.22", "python=3.14", "flask", "flask-cors"}}
 	fakeGCS = build.Go{
 		Title:    "fake-gcs-server",
 		Modules:  []string{"github.com/fsouza/fake-gcs-server@v1.56.1"},
@@ -113,10 +114,14 @@ func bundlePrograms(ctx context.Context, dir string) error {
 func storeServers(ctx context.Context, dir string) error {
 	products := &build.Cache{Root: dir, Progress: os.Stderr}
 	if _, err := exec.LookPath("micromamba"); err != nil {
-		log.Print("No micromamba on the PATH: MinIO is left out, and the tests of s3:// stores will skip.")
+		log.Print("No micromamba on the PATH: MinIO and moto are left out, and the tests of s3:// stores and of AWS will skip.")
 	} else if built, err := minio.Build(ctx, products); err != nil {
 		return err
 	} else if err := link(dir, filepath.Join(built, "bin", "minio")); err != nil {
+		return err
+	} else if built, err := moto.Build(ctx, products); err != nil {
+		return err
+	} else if err := link(dir, filepath.Join(built, "bin", "moto_server")); err != nil {
 		return err
 	}
 	built, err := fakeGCS.Build(ctx, products)

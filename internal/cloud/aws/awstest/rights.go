@@ -1,0 +1,219 @@
+package awstest
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"github.com/aws/aws-sdk-go-v2/service/iam"
+
+	"github.com/keelson/keelson/internal/cloud/aws/policy"
+)
+
+// Account is the ID of moto's account.
+const Account = "123456789012"
+
+// machine is an instance that has been given credentials.
+type machine struct{ id, role string }
+
+// Credentials returns those of an instance's role. Calls with them are held to the role's policies as they are then.
+func (s *Server) Credentials(instanceID string) aws.Credentials {
+	s.t.Helper()
+	ctx := context.Background()
+	listed, err := ec2.NewFromConfig(s.Config()).DescribeInstances(ctx, &ec2.DescribeInstancesInput{InstanceIds: []string{instanceID}})
+	if err != nil {
+		s.t.Errorf("give credentials to %s: %v", instanceID, err)
+		return aws.Credentials{}
+	}
+	name := path.Base(*listed.Reservations[0].Instances[0].IamInstanceProfile.Arn)
+	profile, err := iam.NewFromConfig(s.Config()).GetInstanceProfile(ctx, &iam.GetInstanceProfileInput{InstanceProfileName: &name})
+	if err != nil || len(profile.InstanceProfile.Roles) == 0 {
+		s.t.Errorf("the profile %s has no role: %v", name, err)
+		return aws.Credentials{}
+	}
+	key := "ASIA" + strings.ToUpper(strings.TrimPrefix(instanceID, "i-"))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.machines[key] = machine{instanceID, *profile.InstanceProfile.Roles[0].RoleName}
+	return aws.Credentials{AccessKeyID: key, SecretAccessKey: secret, SessionToken: "session-of-" + instanceID}
+}
+
+// Caller returns whose an access key is, and its secret.
+func (s *Server) Caller(accessKey string) (callerARN, secretKey string, ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if m, ok := s.machines[accessKey]; ok {
+		return "arn:aws:sts::" + Account + ":assumed-role/" + m.role + "/" + m.id, secret, true
+	}
+	return "arn:aws:iam::" + Account + ":user/operator", secret, accessKey == operatorKey
+}
+
+// HoldOperatorTo limits the operator's calls to what a policy allows.
+func (s *Server) HoldOperatorTo(document *policy.Document) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.operator = document
+}
+
+// Denied returns the calls that a policy did not allow.
+func (s *Server) Denied() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.denied)
+}
+
+func (s *Server) authorize(c Call) *Refusal {
+	s.mu.Lock()
+	m, isMachine := s.machines[c.key]
+	operator := s.operator
+	s.mu.Unlock()
+	var statements []policy.Statement
+	var err error
+	resources := []resource{{arn: "*"}}
+	switch {
+	case c.Action == "GetCallerIdentity", c.key == operatorKey && operator == nil:
+		return nil
+	case c.key == operatorKey:
+		if statements = operator.Statement; c.Service == "s3" || c.Service == "ssm" {
+			resources, err = s.resourcesOf(c)
+		}
+	case isMachine:
+		if statements, err = s.statementsOf(m.role); err == nil {
+			resources, err = s.resourcesOf(c)
+		}
+	}
+	for _, r := range resources {
+		if action := c.Service + ":" + c.Action; err == nil && !allows(statements, action, r) {
+			err = fmt.Errorf("%s is not authorized to perform %s on %s", cmp.Or(m.role, c.key, "an unsigned call"), action, r.arn)
+		}
+	}
+	if err == nil {
+		return nil
+	}
+	// S3 names a bucket's region even as it refuses this, so it is how one who may not list finds the region.
+	if c.Action != "ListBucket" || len(c.Params) > 0 {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.denied = append(s.denied, err.Error())
+	}
+	return &Refusal{Code: map[bool]string{true: "UnauthorizedOperation", false: "AccessDenied"}[c.Service == "ec2"], Message: err.Error(), status: http.StatusForbidden}
+}
+
+// statementsOf returns a role's inline statements.
+func (s *Server) statementsOf(role string) (statements []policy.Statement, err error) {
+	ctx, client := context.Background(), iam.NewFromConfig(s.Config())
+	listed, err := client.ListRolePolicies(ctx, &iam.ListRolePoliciesInput{RoleName: &role})
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range listed.PolicyNames {
+		out, err := client.GetRolePolicy(ctx, &iam.GetRolePolicyInput{RoleName: &role, PolicyName: &name})
+		if err != nil {
+			return nil, err
+		}
+		var document policy.Document
+		text, err := url.PathUnescape(*out.PolicyDocument)
+		if err = cmp.Or(err, json.Unmarshal([]byte(text), &document)); err != nil {
+			return nil, err
+		}
+		statements = append(statements, document.Statement...)
+	}
+	return statements, nil
+}
+
+// resource is what a call acts on.
+type resource struct {
+	arn  string
+	tags map[string]string
+}
+
+func (s *Server) resourcesOf(c Call) (resources []resource, err error) {
+	ctx, cfg := context.Background(), s.Config()
+	cfg.Region = c.Region
+	prefix := "arn:aws:" + c.Service + ":" + c.Region + ":" + Account + ":"
+	switch group := c.Params.Get("AutoScalingGroupName"); {
+	case c.Service == "s3":
+		return []resource{{arn: "arn:aws:s3:::" + c.path}}, nil
+	case c.Service == "ssm":
+		return []resource{{arn: "arn:aws:ssm:" + c.Region + "::parameter" + c.path}}, nil
+	case c.Action == "GetInstanceProfile":
+		return []resource{{arn: "arn:aws:iam::" + Account + ":instance-profile/" + c.Params.Get("InstanceProfileName")}}, nil
+	case strings.HasPrefix(c.Action, "Describe"): // these take no resource
+	case c.Service == "autoscaling" && group != "":
+		r := resource{prefix + "autoScalingGroup:0:autoScalingGroupName/" + group, map[string]string{}}
+		out, err := autoscaling.NewFromConfig(cfg).DescribeAutoScalingGroups(ctx, &autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{group}})
+		if err != nil {
+			return nil, err
+		}
+		for _, g := range out.AutoScalingGroups {
+			for _, tag := range g.Tags {
+				r.tags[*tag.Key] = aws.ToString(tag.Value)
+			}
+		}
+		return []resource{r}, nil
+	case c.Service == "ec2":
+		for param, kind := range map[string]string{"InstanceId": "instance/", "InstanceId.1": "instance/", "VolumeId": "volume/"} {
+			if id := c.Params.Get(param); id != "" {
+				r := resource{prefix + kind + id, map[string]string{}}
+				out, err := ec2.NewFromConfig(cfg).DescribeTags(ctx, &ec2.DescribeTagsInput{Filters: []ec2types.Filter{{Name: new("resource-id"), Values: []string{id}}}})
+				if err != nil {
+					return nil, err
+				}
+				for _, tag := range out.Tags {
+					r.tags[*tag.Key] = aws.ToString(tag.Value)
+				}
+				resources = append(resources, r)
+			}
+		}
+	}
+	if len(resources) == 0 {
+		resources = []resource{{arn: "*"}}
+	}
+	return resources, nil
+}
+
+func allows(statements []policy.Statement, action string, r resource) (allowed bool) {
+	for _, s := range statements {
+		if matches(s.Action, action) && matches(s.Resource, r.arn) && holds(s.Condition, r) {
+			if s.Effect != "Allow" {
+				return false
+			}
+			allowed = true
+		}
+	}
+	return allowed
+}
+
+// holds knows the conditions on a resource's tags. Any other is taken to be false.
+func holds(conditions map[string]map[string]policy.List, r resource) bool {
+	for operator, keys := range conditions {
+		for key, values := range keys {
+			_, tag, _ := strings.Cut(key, ":ResourceTag/")
+			value, ok := r.tags[tag]
+			if !ok || (operator != "StringEquals" || !slices.Contains(values, value)) && (operator != "StringLike" || !matches(values, value)) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+func matches(patterns []string, text string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		if !strings.ContainsAny(pattern, "*?") {
+			return pattern == text
+		}
+		return regexp.MustCompile("^" + strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(pattern)) + "$").MatchString(text)
+	})
+}

@@ -1,0 +1,132 @@
+package infra
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
+	"github.com/aws/aws-sdk-go-v2/service/iam"
+	iamtypes "github.com/aws/aws-sdk-go-v2/service/iam/types"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/engine"
+	"github.com/keelson/keelson/internal/nodeconfig"
+)
+
+// kinds holds one listing of each kind of resource that Keelson makes.
+type kinds struct {
+	vpcs           *kind[ec2types.Vpc]
+	ranges         *kind[string]
+	dhcpOptions    *kind[ec2types.DhcpOptions]
+	gateways       *kind[ec2types.InternetGateway]
+	egressGateways *kind[ec2types.EgressOnlyInternetGateway]
+	subnets        *kind[ec2types.Subnet]
+	addresses      *kind[ec2types.Address]
+	nats           *kind[ec2types.NatGateway]
+	routeTables    *kind[ec2types.RouteTable]
+	securityGroups *kind[ec2types.SecurityGroup]
+	roles          *kind[iamtypes.Role]
+	profiles       *kind[iamtypes.InstanceProfile]
+	providers      *kind[*iam.GetOpenIDConnectProviderOutput]
+	keyPairs       *kind[ec2types.KeyPairInfo]
+	templates      *kind[ec2types.LaunchTemplate]
+	groups         *kind[astypes.AutoScalingGroup]
+	volumes        *kind[ec2types.Volume]
+	balancers      *kind[elbtypes.LoadBalancer]
+	targetGroups   *kind[elbtypes.TargetGroup]
+	records        *kind[string]
+	zoneLinks      *kind[string]
+	documents      *kind[string]
+}
+
+func (c *cluster) newKinds() *kinds {
+	return &kinds{
+		vpcs: c.vpcKind(), ranges: c.rangeKind(), dhcpOptions: c.dhcpKind(), gateways: c.gatewayKind(), egressGateways: c.egressGatewayKind(),
+		subnets: c.subnetKind(), addresses: c.addressKind(), nats: c.natKind(), routeTables: c.routeTableKind(),
+		securityGroups: c.securityGroupKind(), roles: c.roleKind(), profiles: c.profileKind(), providers: c.providerKind(),
+		keyPairs: c.keyPairKind(), templates: c.templateKind(), groups: c.groupKind(), volumes: c.volumeKind(),
+		balancers: c.balancerKind(), targetGroups: c.targetGroupKind(),
+		records: c.noteKind("dns-record", c.removeRecord), zoneLinks: c.noteKind("dns-zone-link", c.unlinkZone),
+		documents: c.noteKind("oidc-documents", c.removeDocuments),
+	}
+}
+
+// builder turns a model into resources.
+type builder struct {
+	*cluster
+	*kinds
+	*survey
+	model cloud.Model
+
+	resources []engine.Resource
+	// problems and checks stop the run before its first write.
+	problems []error
+	checks   []func(context.Context) error
+	// theirs lists the IDs that the user gave.
+	theirs []string
+
+	vpc    *ref
+	subnet map[string]*ref // by name
+	// ready holds, by subnet, what must be in place before a machine starts there.
+	ready map[string][]*ref
+	firewall
+	// targets holds the target groups that a role's machines join.
+	targets map[nodeconfig.Role][]*ref
+}
+
+// Resources implements cloud.Infra.
+func (c *cluster) Resources(ctx context.Context, model cloud.Model) ([]engine.Resource, error) {
+	b := &builder{
+		cluster: c, kinds: c.newKinds(), model: model,
+		subnet: map[string]*ref{}, ready: map[string][]*ref{}, targets: map[nodeconfig.Role][]*ref{},
+	}
+	if err := b.look(ctx); err != nil {
+		return nil, brief(err)
+	}
+	b.addNetwork()
+	b.addFirewall()
+	b.addBalancers()
+	b.addServiceAccounts()
+	b.addVolumes()
+	b.addGroups()
+	if err := errors.Join(b.problems...); err != nil {
+		return nil, err
+	}
+	if err := together(ctx, b.checks...); err != nil {
+		return nil, err
+	}
+	c.built.Store(b)
+	return b.resources, nil
+}
+
+func (b *builder) refuse(err error) {
+	if err != nil {
+		b.problems = append(b.problems, err)
+	}
+}
+
+// existing refers to something that the user brought.
+func (b *builder) existing(id string) *ref {
+	r := &ref{}
+	r.value.Set(id)
+	b.theirs = append(b.theirs, id)
+	return r
+}
+
+// has reports whether any group has the role.
+func (b *builder) has(role nodeconfig.Role) bool {
+	return slices.ContainsFunc(b.model.Groups, func(g cloud.Group) bool { return g.Role == role })
+}
+
+// together runs reads side by side, and returns the first error.
+func together(ctx context.Context, reads ...func(context.Context) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for _, read := range reads {
+		group.Go(func() error { return read(ctx) })
+	}
+	return brief(group.Wait())
+}

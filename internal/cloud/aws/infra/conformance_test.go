@@ -1,0 +1,42 @@
+package infra
+
+import (
+	"net/http/httptest"
+	"testing"
+
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/cloud/aws/awstest"
+	"github.com/keelson/keelson/internal/cloud/aws/control"
+	"github.com/keelson/keelson/internal/cloud/aws/metadata"
+	"github.com/keelson/keelson/internal/cloud/aws/metadata/imdstest"
+	"github.com/keelson/keelson/internal/cloud/aws/names"
+	"github.com/keelson/keelson/internal/cloud/cloudtest"
+)
+
+// on returns the cloud as a machine sees it, with its own role's rights.
+func (p *plan) on(t *testing.T, m cloud.Machine) (*control.Cloud, *metadata.Service) {
+	imds := httptest.NewServer(&imdstest.Instance{Machine: m, Role: names.Role(p.name, m.Role), Credentials: p.Credentials(m.ID)})
+	front := httptest.NewServer(imdstest.Front{Next: p.Server, Caller: p.Caller})
+	t.Cleanup(imds.Close)
+	t.Cleanup(front.Close)
+	self := ok(metadata.New(metadata.Settings{Region: awstest.Region, Metadata: imds.URL, Endpoint: front.URL}.Encode()))
+	return control.New(p.name, p.uid, self), self
+}
+
+func TestConformance(t *testing.T) {
+	p := open(t).newPlan("conformance.k8s.local")
+	p.uid = cloudtest.UID
+	before := p.Everything(awstest.Region)
+	infra, cluster, groups := p.connect()
+	cloudtest.Run(t, cloudtest.Cloud{
+		Model: ok(cloudtest.ModelOf(t, infra, cluster, groups)),
+		Connect: func(_ *testing.T, uid string) cloud.Infra {
+			other := p.with("{}")
+			other.uid = uid
+			infra, _, _ := other.connect()
+			return infra
+		},
+		On: func(t *testing.T, m cloud.Machine) (cloud.Control, cloud.Metadata) { return p.on(t, m) },
+	})
+	p.unchanged(before)
+}

@@ -1,0 +1,153 @@
+package infra
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/cloud/aws/names"
+	"github.com/keelson/keelson/internal/engine"
+)
+
+// holding is something of the cluster's, with what orders its removal.
+type holding struct {
+	cloud.Owned
+	kind, uses, cloudID string
+}
+
+// inventory gathers holdings from listings that run side by side.
+type inventory struct {
+	*cluster
+	lists []func(context.Context) error
+
+	mu       sync.Mutex
+	holdings []holding
+}
+
+// gather lists a kind. judge says whether a thing is the cluster's; it leaves the rest of its record to be filled in.
+func gather[T any](inv *inventory, k *kind[T], judge func(found[T]) (cloud.Owned, bool)) {
+	inv.lists = append(inv.lists, func(ctx context.Context) error {
+		byKey, err := made(ctx, inv.cluster, k)
+		if err != nil {
+			return err
+		}
+		listed, err := k.list(ctx)
+		inv.mu.Lock()
+		defer inv.mu.Unlock()
+		for _, f := range listed {
+			o, ours := cloud.Owned{}, false
+			if judge != nil && !inv.made(f.tags) {
+				o, ours = judge(f)
+				o.ID, o.Indirect = k.idOf(cmp.Or(f.name, f.id)), true
+			} else if judge == nil && inv.made(f.tags) {
+				o, ours = cloud.Owned{ID: k.idOf(f.tags[tagKey]), Proof: cmp.Or(f.proof, f.id+" has the tag "+names.TagUID+"="+inv.ref.UID)}, true
+				if byKey[f.tags[tagKey]][0].id != f.id {
+					o.ID, o.Indirect = o.ID+engine.ID("#"+f.id), k.precious
+				}
+			}
+			if ours {
+				var p patience
+				o.Remove = func(ctx context.Context) error { return p.judge(k.remove(ctx, f), nil) }
+				inv.holdings = append(inv.holdings, holding{o, k.name, k.uses, f.id})
+			}
+		}
+		return err
+	})
+}
+
+// gatherMade lists all that Keelson itself made.
+func (inv *inventory) gatherMade(k *kinds) {
+	gather(inv, k.vpcs, nil)
+	gather(inv, k.ranges, nil)
+	gather(inv, k.dhcpOptions, nil)
+	gather(inv, k.gateways, nil)
+	gather(inv, k.egressGateways, nil)
+	gather(inv, k.subnets, nil)
+	gather(inv, k.addresses, nil)
+	gather(inv, k.nats, nil)
+	gather(inv, k.routeTables, nil)
+	gather(inv, k.securityGroups, nil)
+	gather(inv, k.roles, nil)
+	gather(inv, k.profiles, nil)
+	gather(inv, k.providers, nil)
+	gather(inv, k.keyPairs, nil)
+	gather(inv, k.templates, nil)
+	gather(inv, k.groups, nil)
+	gather(inv, k.volumes, nil)
+	gather(inv, k.balancers, nil)
+	gather(inv, k.targetGroups, nil)
+	gather(inv, k.records, nil)
+	gather(inv, k.zoneLinks, nil)
+	gather(inv, k.documents, nil)
+}
+
+// ordered returns the holdings, each with those that must outlast it.
+func ordered(holdings []holding) []cloud.Owned {
+	slices.SortFunc(holdings, func(a, b holding) int { return cmp.Compare(a.ID, b.ID) })
+	byKind := map[string][]engine.ID{}
+	for _, h := range holdings {
+		byKind[h.kind] = append(byKind[h.kind], h.ID)
+	}
+	return each(holdings, func(h holding) cloud.Owned {
+		for kind := range strings.FieldsSeq(h.uses) {
+			h.Uses = append(h.Uses, byKind[kind]...)
+		}
+		return h.Owned
+	})
+}
+
+// Owned implements cloud.Infra.
+func (c *cluster) Owned(ctx context.Context) ([]cloud.Owned, error) {
+	inv, k := &inventory{cluster: c}, c.newKinds()
+	vpc, err := c.ownNetwork(ctx, k)
+	if err != nil {
+		return nil, brief(err)
+	}
+	inv.gatherMade(k)
+	inv.gatherIndirect(k, vpc)
+	if err := together(ctx, inv.lists...); err != nil {
+		return nil, err
+	}
+	return ordered(inv.holdings), nil
+}
+
+// Unwanted implements cloud.Pruner. It follows a run of Resources, and lists again only the kinds that the run changed.
+func (c *cluster) Unwanted(ctx context.Context, wanted map[engine.ID]bool) ([]cloud.Owned, error) {
+	inv := &inventory{cluster: c}
+	inv.gatherMade(c.built.Load().kinds)
+	if err := together(ctx, inv.lists...); err != nil {
+		return nil, err
+	}
+	holdings := slices.DeleteFunc(inv.holdings, func(h holding) bool { return wanted[h.ID] || h.Indirect })
+	if !slices.ContainsFunc(holdings, func(h holding) bool { return h.kind == "subnet" || h.kind == "instance-profile" }) {
+		return ordered(holdings), nil
+	}
+	instances, err := c.describeInstances(ctx, c.mine())
+	if err != nil {
+		return nil, brief(err)
+	}
+	// What a machine that stays was launched with must stay too, and so must all that this rests on.
+	held := map[string]bool{}
+	for _, i := range instances {
+		for _, h := range holdings {
+			if wanted[engine.ID("group/"+i.tags[names.TagGroup])] && !held[h.kind] &&
+				(h.cloudID == val(i.item.SubnetId) || h.kind == "instance-profile" && h.cloudID == path.Base(val(val(i.item.IamInstanceProfile).Arn))) {
+				fmt.Fprintf(c.ref.Progress, "%s stays until a rolling update has replaced the machines that use it.\n", h.ID)
+				for kind := range strings.FieldsSeq(restsOn[h.kind]) {
+					held[kind] = true
+				}
+			}
+		}
+	}
+	return ordered(slices.DeleteFunc(holdings, func(h holding) bool { return held[h.kind] })), nil
+}
+
+var restsOn = map[string]string{
+	"subnet":           "subnet route-table nat-gateway address egress-only-gateway vpc-range",
+	"instance-profile": "instance-profile role",
+}

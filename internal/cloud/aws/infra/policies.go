@@ -1,0 +1,129 @@
+package infra
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/keelson/keelson/internal/cloud/aws/names"
+	"github.com/keelson/keelson/internal/cloud/aws/platform"
+	"github.com/keelson/keelson/internal/cloud/aws/policy"
+	"github.com/keelson/keelson/internal/nodeconfig"
+	"github.com/keelson/keelson/internal/state"
+	"github.com/keelson/keelson/pkg/spec"
+)
+
+func encoded(statements ...policy.Statement) []json.RawMessage {
+	return each(statements, func(s policy.Statement) json.RawMessage {
+		data, _ := json.Marshal(s) // strings always encode
+		return data
+	})
+}
+
+// document returns a policy without white space.
+func document(statements []json.RawMessage) string {
+	data, _ := json.Marshal(struct { // each statement has been parsed
+		Version   string
+		Statement []json.RawMessage
+	}{policy.Version, statements})
+	return string(data)
+}
+
+// parseStatements reads the statements that a spec gives as text.
+func parseStatements(text string) (statements []json.RawMessage, err error) {
+	if strings.TrimSpace(text) == "" {
+		return nil, nil
+	}
+	var checked []struct{ Effect string }
+	if err := json.Unmarshal([]byte(text), &checked); err != nil {
+		if _, wrongShape := errors.AsType[*json.UnmarshalTypeError](err); wrongShape {
+			return nil, errors.New(`must be a JSON list of statements, such as [{"Effect": "Allow", "Action": "s3:GetObject", "Resource": "*"}]`)
+		}
+		return nil, fmt.Errorf("is not JSON: %w", err)
+	}
+	for i, s := range checked {
+		if s.Effect != "Allow" && s.Effect != "Deny" {
+			return nil, fmt.Errorf("statement %d needs the Effect Allow or Deny", i+1)
+		}
+	}
+	err = json.Unmarshal([]byte(text), &statements)
+	return statements, err
+}
+
+// statementsOf returns each statement of a policy with its keys in order. What is not a list of them is one.
+func statementsOf(text string) []string {
+	var parsed struct{ Statement []map[string]any }
+	if json.Unmarshal([]byte(text), &parsed) != nil {
+		return without([]string{text}, []string{""})
+	}
+	return each(parsed.Statement, func(s map[string]any) string {
+		data, _ := json.Marshal(s) // it was JSON
+		return string(data)
+	})
+}
+
+// policy runs put if a policy, as IAM returns it, has other statements than the wanted one.
+func (d *diff) policy(path, have, want string, put func(context.Context) error) {
+	if text, err := url.PathUnescape(have); err == nil && !strings.HasPrefix(have, "{") {
+		have = text
+	}
+	from, to, before := statementsOf(have), statementsOf(want), len(d.fields)
+	for _, s := range without(from, to) {
+		d.field(path, s, "")
+	}
+	for _, s := range without(to, from) {
+		d.field(path, "", s)
+	}
+	if len(d.fields) > before {
+		d.steps = append(d.steps, put)
+	}
+}
+
+// storeStatements give the control plane its cluster's part of the store, and other machines only the assets there.
+func (b *builder) storeStatements(r nodeconfig.Role) []policy.Statement {
+	bucket := "arn:" + b.partition + ":s3:::" + b.stored.Bucket
+	prefix := bucket + "/" + strings.NewReplacer("*", "${*}", "?", "${?}", "$", "${$}").Replace(b.stored.Prefix) + "/"
+	// The bucket's default key is not known here. Through S3 alone, a key opens only the objects that the role may read.
+	throughS3 := func(actions ...string) policy.Statement {
+		return policy.Allow("*", actions...).If("StringEquals", "kms:ViaService", "s3."+b.stored.Region+".amazonaws.com")
+	}
+	switch r {
+	case nodeconfig.Bastion:
+		return nil
+	case nodeconfig.ControlPlane:
+		return []policy.Statement{
+			policy.Allow(prefix+"*", "s3:GetObject", "s3:PutObject", "s3:PutObjectAcl", "s3:DeleteObject", "s3:AbortMultipartUpload"),
+			// Without this, S3 does not tell a missing key from a forbidden one.
+			policy.Allow(bucket, "s3:ListBucket"),
+			throughS3("kms:Decrypt", "kms:GenerateDataKey"),
+		}
+	}
+	return []policy.Statement{policy.Allow(prefix+state.AssetsPrefix+"*", "s3:GetObject"), throughS3("kms:Decrypt")}
+}
+
+func (b *builder) machineRole(r nodeconfig.Role) role {
+	statements := append(b.storeStatements(r), platform.Statements(b.ref.Spec, b.partition, b.ref.UID, r)...)
+	out := role{
+		key: names.Plural(r), name: names.Role(b.ref.Name, r), inline: map[string][]json.RawMessage{"keelson": encoded(statements...)},
+		// Only because EC2 alone may assume the role does a session's name prove an instance's ID.
+		trust: policy.Statement{Effect: "Allow", Action: policy.List{"sts:AssumeRole"}, Principal: map[string]policy.List{"Service": {"ec2." + names.Domain(b.region)}}},
+	}
+	meant := func(key string) bool { parsed, _ := spec.ParseRole(key); return string(parsed) == string(r) }
+	for _, key := range slices.Sorted(maps.Keys(b.spec.AdditionalPolicies)) {
+		if meant(key) {
+			more, _ := parseStatements(b.spec.AdditionalPolicies[key]) // Complete has checked
+			out.inline["additional"] = append(out.inline["additional"], more...)
+		}
+	}
+	for key, arns := range b.spec.ExternalPolicies {
+		if meant(key) {
+			out.attached = append(out.attached, arns...)
+		}
+	}
+	return out
+}

@@ -1,0 +1,214 @@
+package infra
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"maps"
+	"math/bits"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"github.com/keelson/keelson/internal/engine"
+	"github.com/keelson/keelson/pkg/spec"
+)
+
+func public(s spec.Subnet) bool { return s.Type == spec.SubnetPublic || s.Type == spec.SubnetUtility }
+
+func subnetNamed(s *spec.ClusterSpec, name string) spec.Subnet {
+	for _, subnet := range s.Subnets {
+		if subnet.Name == name {
+			return subnet
+		}
+	}
+	return spec.Subnet{}
+}
+
+func (c *cluster) describeSubnets(ctx context.Context, filters []ec2types.Filter) ([]found[ec2types.Subnet], error) {
+	type f = found[ec2types.Subnet]
+	return all(ctx, ec2.NewDescribeSubnetsPaginator(c.ec2, &ec2.DescribeSubnetsInput{Filters: filters}), func(page *ec2.DescribeSubnetsOutput) []f {
+		return each(page.Subnets, func(s ec2types.Subnet) f { return f{item: s, id: val(s.SubnetId), tags: ec2Tags(s.Tags)} })
+	})
+}
+
+func (c *cluster) subnetKind() *kind[ec2types.Subnet] {
+	return &kind[ec2types.Subnet]{
+		name: "subnet", uses: "vpc vpc-range internet-gateway", retag: c.retagEC2,
+		load: func(ctx context.Context) ([]found[ec2types.Subnet], error) { return c.describeSubnets(ctx, c.mine()) },
+		remove: func(ctx context.Context, f found[ec2types.Subnet]) error {
+			return c.blame(ctx, "subnet-id", f.id, gone(c.ec2.DeleteSubnet(ctx, &ec2.DeleteSubnetInput{SubnetId: &f.id})))
+		},
+	}
+}
+
+// assignRanges gives each of our subnets its range: the one it has, the spec's, or the first free part of the network.
+// It works from what exists, so that adding or dropping a subnet moves no other.
+func (b *builder) assignRanges(ctx context.Context, networkCIDR string, neighbours []found[ec2types.Subnet]) error {
+	ours, err := made(ctx, b.cluster, b.subnets)
+	if err != nil {
+		return err
+	}
+	taken := map[netip.Prefix]string{}
+	for _, s := range slices.Concat(append(slices.Collect(maps.Values(ours)), neighbours)...) {
+		if prefix, err := netip.ParsePrefix(val(s.item.CidrBlock)); err == nil {
+			taken[prefix] = s.id
+		}
+	}
+	b.cidrs = map[string]string{}
+	var open []spec.Subnet
+	for _, s := range b.spec.Subnets {
+		switch have := ours[s.Name]; {
+		case s.ID != "":
+		case len(have) > 0:
+			cidr, zone := val(have[0].item.CidrBlock), val(have[0].item.AvailabilityZone)
+			if b.cidrs[s.Name] = cidr; cmp.Or(s.CIDR, cidr) != cidr || s.Zone != zone {
+				return fmt.Errorf("subnet %s is %s in %s, which cannot change; add a subnet with another name", s.Name, cidr, zone)
+			}
+		case s.CIDR == "":
+			open = append(open, s)
+		default:
+			prefix, _ := netip.ParsePrefix(s.CIDR) // the spec is checked
+			if other := overlap(prefix, taken); other != "" {
+				return fmt.Errorf("subnet %s: %s overlaps %s", s.Name, s.CIDR, other)
+			}
+			b.cidrs[s.Name], taken[prefix] = s.CIDR, s.Name
+		}
+	}
+	network, _ := netip.ParsePrefix(networkCIDR)
+	for _, s := range open {
+		size := network.Bits() + max(3, bits.Len(uint(len(b.spec.Subnets))))
+		if s.Type == spec.SubnetUtility {
+			size += 3
+		}
+		prefix := freeRange(network, size, taken)
+		if !prefix.IsValid() {
+			return fmt.Errorf("subnet %s: %s has no room left; give it a cidr", s.Name, network)
+		}
+		b.cidrs[s.Name], taken[prefix] = prefix.String(), s.Name
+	}
+	return nil
+}
+
+func overlap(prefix netip.Prefix, taken map[netip.Prefix]string) string {
+	for other, owner := range taken {
+		if other.Overlaps(prefix) {
+			return owner
+		}
+	}
+	return ""
+}
+
+// freeRange returns the first free part of a network that has the given length, or else the largest smaller one.
+func freeRange(network netip.Prefix, length int, taken map[netip.Prefix]string) netip.Prefix {
+	for length = min(length, smallestRange); network.IsValid() && length <= smallestRange; length++ {
+		for next := network.Addr().As4(); network.Contains(netip.AddrFrom4(next)); {
+			if prefix := netip.PrefixFrom(netip.AddrFrom4(next), length); overlap(prefix, taken) == "" {
+				return prefix
+			}
+			binary.BigEndian.PutUint32(next[:], binary.BigEndian.Uint32(next[:])+1<<(32-length))
+		}
+	}
+	return netip.Prefix{}
+}
+
+func (b *builder) addSubnet(s spec.Subnet, needs []*ref) *ref {
+	if s.ID != "" {
+		return b.existing(s.ID)
+	}
+	t := tags{"SubnetType": s.Type}
+	switch {
+	case b.spec.DisableSubnetTags:
+	case public(s):
+		t["kubernetes.io/role/elb"] = "1"
+		if !slices.ContainsFunc(b.spec.Subnets, func(o spec.Subnet) bool { return o.Zone == s.Zone && !public(o) }) {
+			t["kubernetes.io/role/internal-elb"] = "1"
+		}
+	default:
+		t["kubernetes.io/role/internal-elb"] = "1"
+	}
+	return add(b, b.subnets, want[ec2types.Subnet]{
+		key: s.Name, needs: needs, tags: t,
+		shows: func() settings {
+			return settings{"cidr": b.cidrs[s.Name], "ipv6CIDR": s.IPv6CIDR, "zone": s.Zone, "vpc": b.vpc.String(), "tags": joined(slices.Collect(maps.Keys(t)))}
+		},
+		create: func(ctx context.Context, t tags) (string, error) {
+			out, err := b.ec2.CreateSubnet(ctx, &ec2.CreateSubnetInput{
+				VpcId: new(b.vpc.String()), CidrBlock: new(b.cidrs[s.Name]), AvailabilityZone: &s.Zone, TagSpecifications: t.on(ec2types.ResourceTypeSubnet),
+			})
+			return val(val(val(out).Subnet).SubnetId), err
+		},
+		compare: func(ctx context.Context, d *diff, have ec2types.Subnet) error { return b.compareIPv6(ctx, d, s, have) },
+	})
+}
+
+func (b *builder) compareIPv6(ctx context.Context, d *diff, s spec.Subnet, have ec2types.Subnet) error {
+	wanted, err := b.ipv6Range(ctx, s.IPv6CIDR, val(have.VpcId))
+	if err != nil {
+		return err
+	}
+	var current ec2types.SubnetIpv6CidrBlockAssociation
+	for _, a := range have.Ipv6CidrBlockAssociationSet {
+		if strings.HasPrefix(string(val(a.Ipv6CidrBlockState).State), "associat") {
+			current = a
+		}
+	}
+	assign := func(to bool) func(context.Context) error {
+		return func(ctx context.Context) error {
+			return only(b.ec2.ModifySubnetAttribute(ctx, &ec2.ModifySubnetAttributeInput{
+				SubnetId: have.SubnetId, AssignIpv6AddressOnCreation: &ec2types.AttributeBooleanValue{Value: &to},
+			}))
+		}
+	}
+	assigns := val(have.AssignIpv6AddressOnCreation)
+	if d.field("ipv6CIDR", val(current.Ipv6CidrBlock), wanted) {
+		if current.AssociationId != nil {
+			assigns = false
+			d.steps = append(d.steps, assign(false), func(ctx context.Context) error {
+				return only(b.ec2.DisassociateSubnetCidrBlock(ctx, &ec2.DisassociateSubnetCidrBlockInput{AssociationId: current.AssociationId}))
+			})
+		}
+		if wanted != "" {
+			d.steps = append(d.steps, func(ctx context.Context) error {
+				return only(b.ec2.AssociateSubnetCidrBlock(ctx, &ec2.AssociateSubnetCidrBlockInput{SubnetId: have.SubnetId, Ipv6CidrBlock: &wanted}))
+			})
+		}
+	}
+	d.mend("assignIPv6", strconv.FormatBool(assigns), strconv.FormatBool(wanted != ""), assign(wanted != ""))
+	return nil
+}
+
+// nthRange reads "/64#N", whose N is hexadecimal.
+func nthRange(text string) (n uint64, ok bool) {
+	digits, ok := strings.CutPrefix(text, "/64#")
+	n, err := strconv.ParseUint(digits, 16, 8)
+	return n, ok && err == nil
+}
+
+func (b *builder) ipv6Range(ctx context.Context, text, vpcID string) (string, error) {
+	n, relative := nthRange(text)
+	if !relative {
+		if prefix, err := netip.ParsePrefix(text); err == nil {
+			text = prefix.String()
+		}
+		return text, nil
+	}
+	vpcs, err := b.describeVPCs(ctx, where("vpc-id", vpcID))
+	if err != nil {
+		return "", err
+	}
+	if len(vpcs) == 0 || !ipv6Block(vpcs[0].item).IsValid() {
+		if err = fmt.Errorf("%s has no IPv6 block", vpcID); b.networkID == "" {
+			err = engine.Transient(err)
+		}
+		return "", err
+	}
+	address := ipv6Block(vpcs[0].item).Addr().As16()
+	address[7] |= byte(n)
+	return netip.PrefixFrom(netip.AddrFrom16(address), 64).String(), nil
+}

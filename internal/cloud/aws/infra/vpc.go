@@ -1,0 +1,204 @@
+package infra
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"github.com/keelson/keelson/internal/cloud/aws/names"
+	"github.com/keelson/keelson/internal/engine"
+)
+
+// mainKey is the key of what a cluster has only one of.
+const mainKey = "main"
+
+func (c *cluster) describeVPCs(ctx context.Context, filters []ec2types.Filter) ([]found[ec2types.Vpc], error) {
+	return all(ctx, ec2.NewDescribeVpcsPaginator(c.ec2, &ec2.DescribeVpcsInput{Filters: filters}), func(page *ec2.DescribeVpcsOutput) []found[ec2types.Vpc] {
+		return each(page.Vpcs, func(v ec2types.Vpc) found[ec2types.Vpc] {
+			return found[ec2types.Vpc]{item: v, id: val(v.VpcId), tags: ec2Tags(v.Tags)}
+		})
+	})
+}
+
+func (c *cluster) vpcKind() *kind[ec2types.Vpc] {
+	return &kind[ec2types.Vpc]{
+		name: "vpc", uses: "dhcp-options", retag: c.retagEC2,
+		load: func(ctx context.Context) ([]found[ec2types.Vpc], error) {
+			vpcs, err := c.describeVPCs(ctx, c.mine())
+			if err != nil || len(vpcs) < 2 {
+				return vpcs, err
+			}
+			// All else in a VPC waits for its options, so one without ours is empty.
+			options, err := c.dhcpKind().load(ctx)
+			for i, v := range vpcs {
+				vpcs[i].inUse = slices.ContainsFunc(options, func(o found[ec2types.DhcpOptions]) bool { return o.id == val(v.item.DhcpOptionsId) })
+			}
+			return vpcs, err
+		},
+		remove: func(ctx context.Context, f found[ec2types.Vpc]) error {
+			return c.blame(ctx, "vpc-id", f.id, gone(c.ec2.DeleteVpc(ctx, &ec2.DeleteVpcInput{VpcId: &f.id})))
+		},
+	}
+}
+
+func (b *builder) addVPC() {
+	if b.networkID != "" {
+		b.vpc = b.existing(b.networkID)
+		return
+	}
+	options := b.addDHCPOptions()
+	b.vpc = add(b, b.vpcs, want[ec2types.Vpc]{
+		key: mainKey, needs: []*ref{options}, tags: tags{"Name": b.ref.Name},
+		shows: func() settings {
+			shown := settings{"cidr": b.spec.NetworkCIDR}
+			for key, value := range b.spec.CloudLabels {
+				shown["tags."+key] = value
+			}
+			return shown
+		},
+		create: func(ctx context.Context, t tags) (string, error) {
+			out, err := b.ec2.CreateVpc(ctx, &ec2.CreateVpcInput{
+				CidrBlock: &b.spec.NetworkCIDR, AmazonProvidedIpv6CidrBlock: new(true), TagSpecifications: t.on(ec2types.ResourceTypeVpc),
+			})
+			return val(val(val(out).Vpc).VpcId), err
+		},
+		compare: func(ctx context.Context, d *diff, have ec2types.Vpc) error {
+			d.mend("dhcpOptions", val(have.DhcpOptionsId), options.String(), func(ctx context.Context) error {
+				return only(b.ec2.AssociateDhcpOptions(ctx, &ec2.AssociateDhcpOptionsInput{VpcId: have.VpcId, DhcpOptionsId: new(options.String())}))
+			})
+			if !ipv6Block(have).IsValid() && !slices.ContainsFunc(have.Ipv6CidrBlockAssociationSet, func(a ec2types.VpcIpv6CidrBlockAssociation) bool {
+				return val(a.Ipv6CidrBlockState).State == ec2types.VpcCidrBlockStateCodeAssociating
+			}) {
+				d.mend("ipv6", "", "a block from Amazon", func(ctx context.Context) error {
+					return only(b.ec2.AssociateVpcCidrBlock(ctx, &ec2.AssociateVpcCidrBlockInput{VpcId: have.VpcId, AmazonProvidedIpv6CidrBlock: new(true)}))
+				})
+			}
+			return b.compareDNS(ctx, d, have.VpcId)
+		},
+	})
+}
+
+func (b *builder) compareDNS(ctx context.Context, d *diff, vpc *string) error {
+	enabled := &ec2types.AttributeBooleanValue{Value: new(true)}
+	for _, attribute := range []struct {
+		name   ec2types.VpcAttributeName
+		enable ec2.ModifyVpcAttributeInput
+	}{
+		{ec2types.VpcAttributeNameEnableDnsSupport, ec2.ModifyVpcAttributeInput{VpcId: vpc, EnableDnsSupport: enabled}},
+		{ec2types.VpcAttributeNameEnableDnsHostnames, ec2.ModifyVpcAttributeInput{VpcId: vpc, EnableDnsHostnames: enabled}},
+	} {
+		have, err := b.ec2.DescribeVpcAttribute(ctx, &ec2.DescribeVpcAttributeInput{VpcId: vpc, Attribute: attribute.name})
+		if err != nil {
+			return err
+		}
+		is := val(val(cmp.Or(have.EnableDnsSupport, have.EnableDnsHostnames)).Value)
+		d.mend(string(attribute.name), strconv.FormatBool(is), "true", func(ctx context.Context) error {
+			return only(b.ec2.ModifyVpcAttribute(ctx, &attribute.enable))
+		})
+	}
+	return nil
+}
+
+func ipv6Block(vpc ec2types.Vpc) (block netip.Prefix) {
+	for _, a := range vpc.Ipv6CidrBlockAssociationSet {
+		if val(a.Ipv6CidrBlockState).State == ec2types.VpcCidrBlockStateCodeAssociated && !block.IsValid() {
+			block, _ = netip.ParsePrefix(val(a.Ipv6CidrBlock))
+		}
+	}
+	return block
+}
+
+// rangeKind is the additional IPv4 ranges of our VPC. An item is the state of one.
+func (c *cluster) rangeKind() *kind[string] {
+	return &kind[string]{
+		name: "vpc-range", uses: "vpc",
+		load: func(ctx context.Context) (ranges []found[string], err error) {
+			vpc, err := find(ctx, c, c.vpcKind(), mainKey)
+			for _, a := range val(vpc).item.CidrBlockAssociationSet {
+				cidr, state := val(a.CidrBlock), string(val(a.CidrBlockState).State)
+				if cidr != val(vpc.item.CidrBlock) && strings.HasPrefix(state, "associat") {
+					ranges = append(ranges, found[string]{
+						item: state, id: val(a.AssociationId), tags: tags{names.TagUID: c.ref.UID, tagKey: cidr}, proof: "a range of " + vpc.id,
+					})
+				}
+			}
+			return ranges, err
+		},
+		remove: func(ctx context.Context, f found[string]) error {
+			return gone(c.ec2.DisassociateVpcCidrBlock(ctx, &ec2.DisassociateVpcCidrBlockInput{AssociationId: &f.id}))
+		},
+	}
+}
+
+func (b *builder) addRanges() (ranges []*ref) {
+	if b.networkID != "" {
+		return nil
+	}
+	for _, cidr := range b.spec.AdditionalNetworkCIDRs {
+		ranges = append(ranges, add(b, b.ranges, want[string]{
+			key: cidr, needs: []*ref{b.vpc},
+			create: func(ctx context.Context, _ tags) (string, error) {
+				out, err := b.ec2.AssociateVpcCidrBlock(ctx, &ec2.AssociateVpcCidrBlockInput{VpcId: new(b.vpc.String()), CidrBlock: &cidr})
+				return val(val(val(out).CidrBlockAssociation).AssociationId), err
+			},
+			compare: func(_ context.Context, _ *diff, state string) error {
+				if state != "associated" {
+					return engine.Transient(errors.New("it is " + state))
+				}
+				return nil
+			},
+		}))
+	}
+	return ranges
+}
+
+func (c *cluster) dhcpKind() *kind[ec2types.DhcpOptions] {
+	type f = found[ec2types.DhcpOptions]
+	return &kind[ec2types.DhcpOptions]{
+		name: "dhcp-options", retag: c.retagEC2,
+		load: func(ctx context.Context) ([]f, error) {
+			options, err := all(ctx, ec2.NewDescribeDhcpOptionsPaginator(c.ec2, &ec2.DescribeDhcpOptionsInput{Filters: c.mine()}),
+				func(page *ec2.DescribeDhcpOptionsOutput) []f {
+					return each(page.DhcpOptions, func(o ec2types.DhcpOptions) f { return f{item: o, id: val(o.DhcpOptionsId), tags: ec2Tags(o.Tags)} })
+				})
+			if err != nil || len(options) < 2 {
+				return options, err
+			}
+			vpcs, err := c.describeVPCs(ctx, c.mine())
+			for i, o := range options {
+				options[i].inUse = slices.ContainsFunc(vpcs, func(v found[ec2types.Vpc]) bool { return val(v.item.DhcpOptionsId) == o.id })
+			}
+			return options, err
+		},
+		remove: func(ctx context.Context, o f) error {
+			return gone(c.ec2.DeleteDhcpOptions(ctx, &ec2.DeleteDhcpOptionsInput{DhcpOptionsId: &o.id}))
+		},
+	}
+}
+
+func (b *builder) addDHCPOptions() *ref {
+	domain := b.region + ".compute.internal"
+	if b.region == "us-east-1" {
+		domain = "ec2.internal"
+	}
+	return add(b, b.dhcpOptions, want[ec2types.DhcpOptions]{
+		key: mainKey, tags: tags{"Name": b.ref.Name},
+		shows: func() settings { return settings{"domain": domain} },
+		create: func(ctx context.Context, t tags) (string, error) {
+			out, err := b.ec2.CreateDhcpOptions(ctx, &ec2.CreateDhcpOptionsInput{
+				TagSpecifications: t.on(ec2types.ResourceTypeDhcpOptions),
+				DhcpConfigurations: []ec2types.NewDhcpConfiguration{
+					{Key: new("domain-name"), Values: []string{domain}}, {Key: new("domain-name-servers"), Values: []string{"AmazonProvidedDNS"}},
+				},
+			})
+			return val(val(val(out).DhcpOptions).DhcpOptionsId), err
+		},
+	})
+}
