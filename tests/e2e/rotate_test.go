@@ -27,9 +27,8 @@ spec:
       containers: [{name: main, image: "` + harness.Busybox + `", command: [sleep, "86400"]}]
 `
 
-func TestRotateCA(t *testing.T) {
-	c := harness.New(t)
-	c.Create("--control-plane-count", "3", "--node-count", "1")
+// rotateCA needs one control-plane machine and one worker.
+func rotateCA(t *testing.T, c *harness.Cluster) {
 	c.Apply(rotateWorkload)
 	c.Kubectl("rollout", "status", "deploy/holder")
 	c.Kubectl("create", "secret", "generic", "kept", "--from-literal", "word=swordfish")
@@ -62,9 +61,9 @@ func TestRotateCA(t *testing.T) {
 	}
 
 	c.Logf("it waits for a machine that lags")
-	c.Exec(worker, "pkill -STOP -x nodeup")
+	c.Local("partition", worker)
 	stopsAt(pki.Trusting, "machine "+worker, "--timeout", "10s")
-	c.Exec(worker, "pkill -CONT -x nodeup")
+	c.Local("heal", worker)
 
 	c.Logf("it waits for a pod that may hold an old token")
 	stopsAt(pki.Issuing, "pod default/holder-")
@@ -79,9 +78,9 @@ func TestRotateCA(t *testing.T) {
 	if c.Logf("%s", r.Stderr); r.Code != 0 {
 		t.Fatalf("exit code %d", r.Code)
 	}
-	c.Keelson("export", "kubeconfig", "--admin")
 	w.Verify()
-	c.EtcdWhole(3)
+	c.Keelson("export", "kubeconfig", "--admin")
+	c.EtcdWhole(1)
 	c.Ready()
 
 	if r := c.TryKubectl("--kubeconfig", oldAdmin, "get", "--raw", "/api"); r.Code == 0 || !strings.Contains(r.Stderr, "logged in") {

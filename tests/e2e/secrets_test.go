@@ -31,10 +31,7 @@ func secretsKeys(c *harness.Cluster) *pki.Keys {
 	return keys
 }
 
-// TestSecretsStayOffWorkers puts a marker in every kind of secret, and looks for it in all that root on a worker
-// can read: its disk, user-data and journal, the state store, and the API with the kubelet's credential.
-// What protokube answers a worker is covered by that program's own tests.
-func TestSecretsStayOffWorkers(t *testing.T) {
+func TestSecretsAndCARotation(t *testing.T) {
 	c := harness.New(t)
 	markers := map[string]string{
 		"the encryption key":        base64.StdEncoding.EncodeToString([]byte("MARKER-of-the-encryption-key-32b")),
@@ -42,7 +39,7 @@ func TestSecretsStayOffWorkers(t *testing.T) {
 		"the API server's variable": "MARKER-of-a-variable",
 		"a Kubernetes Secret":       "MARKER-of-a-Secret",
 	}
-	c.Keelson("create", "cluster", c.Name, "--cloud", "local", "--node-count", "1", "--set", "spec.encryptionConfig=true",
+	c.Keelson("create", "cluster", c.Name, "--cloud", "local", "--node-count", "1",
 		"--set", `spec.fileAssets={"name":"token","roles":["ControlPlane"],"content":"`+markers["a control plane's file"]+`"}`,
 		"--set", `spec.kubeAPIServer.env={"name":"PASSWORD","value":"`+markers["the API server's variable"]+`"}`)
 	c.Keelson("create", "secret", "encryptionconfig", "-f", c.File("encryption.yaml", `
@@ -52,8 +49,17 @@ resources:
 - resources: [secrets]
   providers: [{secretbox: {keys: [{name: one, secret: "`+markers["the encryption key"]+`"}]}}]
 `))
+	c.Keelson("edit", "cluster", "--set", "spec.encryptionConfig=true")
 	c.Keelson("update", "cluster", "--yes", "--admin")
 	c.Ready()
+	t.Run("a worker can read no secret", func(t *testing.T) { secretsStayOffWorkers(t, c.With(t), markers) })
+	t.Run("rotation", func(t *testing.T) { rotateCA(t, c.With(t)) })
+}
+
+// secretsStayOffWorkers looks for a marker of every kind of secret in all that root on a worker can read:
+// its disk, user-data and journal, the state store, and the API with the kubelet's credential.
+// What protokube answers a worker is covered by that program's own tests.
+func secretsStayOffWorkers(t *testing.T, c *harness.Cluster, markers map[string]string) {
 	c.Kubectl("create", "secret", "generic", "marked", "--from-literal", "word="+markers["a Kubernetes Secret"])
 	c.Keelson("etcd", "backup")
 	control, worker := c.ControlPlane()[0], c.Workers()[0]
