@@ -1,14 +1,19 @@
 package main
 
 import (
+	"bufio"
 	"encoding/json"
 	"fmt"
+	"io"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/keelson/keelson/controlplane/internal/cli"
+	"github.com/keelson/keelson/internal/state"
 	"github.com/keelson/keelson/internal/store/storetest"
 	"github.com/keelson/keelson/pkg/spec"
 )
@@ -86,5 +91,39 @@ func raceToEdit(t *testing.T) {
 	t.Logf("%d edits were stored, and %d refused", len(acknowledged), refused)
 	if diff := cmp.Diff(acknowledged, workers(t).Spec.NodeLabels); diff != "" {
 		t.Errorf("acknowledged (-) and stored (+) edits differ:\n%s", diff)
+	}
+}
+
+// The update reads the spec, and is then held up while another command changes the cluster.
+func TestAnUpdateThatWaitedForTheLockUndoesNothing(t *testing.T) {
+	for want, meanwhile := range map[string]func(state.Cluster){
+		"changed by someone else": func(state.Cluster) { keelson(t, "edit", "ig", "nodes", "--set", "spec.maxSize=3") },
+		"was deleted meanwhile":   func(c state.Cluster) { must(t, c.Store.Delete(t.Context(), state.RecordKey)) },
+	} {
+		isolate(t)
+		t.Setenv("KEELSON_CLUSTER_NAME", "a.k8s.local")
+		keelson(t, "create", "cluster", "--cloud", "local")
+		c := storedCluster(t, "a.k8s.local")
+		lock := c.Lock()
+		lock.TTL = time.Hour // so that it is not renewed, which would turn the update away
+		held, err := lock.Acquire(t.Context(), "another", "apply")
+		must(t, err)
+		messages, stderr := io.Pipe()
+		config := testConfig()
+		config.Stdout, config.Stderr = io.Discard, stderr
+		go func() {
+			cli.Run(t.Context(), []string{"update", "cluster", "--yes"}, config)
+			stderr.Close()
+		}()
+		said := bufio.NewReader(messages)
+		if line, _ := said.ReadString('\n'); !strings.Contains(line, "locked by another (apply") {
+			t.Errorf("the update starts with %q", line)
+		}
+		meanwhile(c)
+		must(t, held.Release())
+		rest, _ := io.ReadAll(said)
+		if _, _, err := c.Keys().Get(t.Context()); err == nil || !strings.Contains(string(rest), want) {
+			t.Errorf("want %q and no keys, got %v and:\n%s", want, err, rest)
+		}
 	}
 }

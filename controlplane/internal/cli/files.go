@@ -36,6 +36,7 @@ func withFiles(cmd *cobra.Command, run func(ctx context.Context, files []string)
 type input struct {
 	docs   []*document.Document
 	stored *specstore.Spec
+	ids    map[string]bool // of the stored documents
 }
 
 // readFiles reads the files, and the stored spec of each cluster that they name.
@@ -66,16 +67,17 @@ func (a *app) readFiles(ctx context.Context, files []string) ([]input, error) {
 		if err != nil {
 			return nil, err
 		}
-		inputs = append(inputs, input{docs, stored})
+		ids := map[string]bool{}
+		for _, d := range stored.Documents {
+			ids[cluster.ID(d)] = true
+		}
+		inputs = append(inputs, input{docs, stored, ids})
 	}
 	return inputs, nil
 }
 
 // isStored reports whether the store has a document with the same ID.
-func (in input) isStored(d *document.Document) bool {
-	id := cluster.ID(d)
-	return slices.ContainsFunc(in.stored.Documents, func(other *document.Document) bool { return cluster.ID(other) == id })
-}
+func (in input) isStored(d *document.Document) bool { return in.ids[cluster.ID(d)] }
 
 // merged returns the stored documents with those of the files in their place.
 func (in input) merged() ([]*document.Document, error) {

@@ -23,7 +23,6 @@ var clusterClasses = []rule{
 	obsolete("docker", "machines run containerd"),
 	obsolete("gossipConfig dnsControllerGossipConfig", "machines find the control plane through its balancer"),
 	obsolete("topology.masters topology.nodes", "a subnet's type decides this"),
-	obsolete("useHostCertificates", "the control plane's images carry their own root certificates"),
 	obsolete("etcdClusters.provider etcdClusters.manager.image etcdClusters.manager.logLevel etcdClusters.manager.discoveryPollInterval",
 		"protokube manages etcd"),
 	obsolete("etcdClusters.enableEtcdTLS etcdClusters.enableTLSAuth", "etcd always uses mutual TLS"),
@@ -39,6 +38,7 @@ var clusterClasses = []rule{
 	unsupported("containerRuntime", "runtimes other than containerd", "containerd"),
 	unsupported("iam.legacy", "kOps' legacy permissions", "false"),
 	unsupported("api.loadBalancer.class", "classic balancers", "Network"),
+	unsupported("useHostCertificates", "the host's root certificates in the control plane's pods; name a CA file in the flag that needs it", "false"),
 	unsupported("isolateMasters", "a control plane outside the pod network", "false"),
 	unsupported("updatePolicy", "managing the operating system's automatic updates", "external"),
 	unsupported("networking.kubenet networking.kopeio networking.kuberouter networking.kindnet networking.canal networking.weave "+

@@ -143,16 +143,26 @@ func (p place) index(i int) place {
 	return p
 }
 
+// maxPlaced bounds the searches for a path's line, so that a file of nothing but mistakes is still quick to refuse.
+const maxPlaced = 2000
+
+func (p place) problem(format string, args ...any) document.Problem {
+	if r := p.report; len(r.Errors)+len(r.Unsupported)+len(r.Warnings) >= maxPlaced {
+		return document.Problem{File: p.doc.File, Line: p.doc.Root.Line, Path: p.path, Message: fmt.Sprintf(format, args...)}
+	}
+	return p.doc.Problem(p.path, format, args...)
+}
+
 func (p place) errorf(format string, args ...any) {
-	p.report.Errors = append(p.report.Errors, p.doc.Problem(p.path, format, args...))
+	p.report.Errors = append(p.report.Errors, p.problem(format, args...))
 }
 
 func (p place) warnf(format string, args ...any) {
-	p.report.Warnings = append(p.report.Warnings, p.doc.Problem(p.path, format, args...))
+	p.report.Warnings = append(p.report.Warnings, p.problem(format, args...))
 }
 
 func (p place) unsupportedf(format string, args ...any) {
-	p.report.Unsupported = append(p.report.Unsupported, p.doc.Problem(p.path, "not supported: "+format, args...))
+	p.report.Unsupported = append(p.report.Unsupported, p.problem("not supported: "+format, args...))
 }
 
 // check reports err, if there is one.

@@ -98,7 +98,7 @@ func NewSSHCredential(cluster, name, key string) (*document.Document, error) {
 	return document.From(generated, spec.SSHCredential{
 		APIVersion: spec.APIVersion, Kind: spec.KindSSHCredential,
 		Metadata: spec.Metadata{Name: name, Labels: map[string]string{spec.ClusterLabel: cluster}},
-		Spec:     spec.SSHCredentialSpec{PublicKey: strings.TrimSpace(key)},
+		Spec:     spec.SSHCredentialSpec{PublicKey: strings.TrimSpace(strings.TrimPrefix(key, "\ufeff"))},
 	})
 }
 

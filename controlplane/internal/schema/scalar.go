@@ -30,7 +30,8 @@ func scalar(f *Field, n *yaml.Node) (any, error) {
 		example = " (true or false)"
 	case Int:
 		var i int64
-		if i, err = strconv.ParseInt(n.Value, 10, 64); err == nil && i < 0 && !f.Signed {
+		// Programs that hold every number as a float write 2 as 2.0.
+		if i, err = strconv.ParseInt(strings.TrimSuffix(n.Value, ".0"), 10, 64); err == nil && i < 0 && !f.Signed {
 			return nil, fmt.Errorf("must not be negative, as %d is", i)
 		}
 		if octal, ok := document.Value(n).(int64); ok && err == nil && octal != i {

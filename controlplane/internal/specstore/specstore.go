@@ -86,6 +86,10 @@ func (s *Spec) Preview(docs []*document.Document) (*access.Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Each command's input is bounded, but edits add up, and what is stored must be fit to go back in.
+	if len(data) > document.MaxBytes && len(data) > len(s.record.Documents) {
+		return nil, fmt.Errorf("the spec of %s would be larger than the limit of 10 MB", s.record.Name)
+	}
 	record := s.record
 	if record.Documents != string(data) {
 		record.Documents, record.Author, record.Edited = string(data), access.Author(), time.Now().UTC()
