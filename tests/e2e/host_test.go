@@ -233,7 +233,7 @@ func settingsAreGone(c *harness.Cluster, worker string) {
 	expectPrints(c, worker,
 		`ls /srv/kubernetes/assets/* /wanted-is-installed /data/* /etc/containerd/certs.d/*/* /var/lib/kubelet/config.json /etc/keelson/proxy.env \
 			/usr/local/lib/systemd/system/first.service /usr/local/lib/systemd/system/kops-hook* /half-is-installed /usr/bin/curl`, "/half-is-installed\n/usr/bin/curl",
-		"head -c6 /etc/issue", "Debian",
+		"head -c6 /etc/issue; dpkg --audit", "Debian",
 		"ls /etc/systemd/system/kubelet.service.d; "+kubeletEnvironment, "theirs.conf\nTHEIRS=1",
 		"cd /proc/sys/net/ipv4; cat tcp_keepalive_time tcp_fin_timeout | grep -cxE '222|111|33'", "0",
 		"systemctl is-enabled logrotate.timer; blkid -p -s LABEL -o value /dev/xvdd", "enabled\nextra",

@@ -33,7 +33,7 @@ type manager interface {
 	// missing returns those of names that are not installed, without a call to any repository.
 	missing(ctx context.Context, names []string) ([]string, error)
 	install(ctx context.Context, names []string) error
-	// remove leaves a package that another has come to need.
+	// remove leaves a package that another has come to need. It finishes a removal that was cut short.
 	remove(ctx context.Context, name string) error
 }
 
@@ -145,9 +145,6 @@ func (p *packages) remove(ctx context.Context, name, kind string) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	m := p.manager(facts.PackageManager(kind), nil)
-	if missing, err := m.missing(ctx, []string{name}); err != nil || len(missing) > 0 {
-		return err
-	}
 	return engine.Transient(report.Because(report.HostSettingFailed, m.remove(ctx, name)))
 }
 
