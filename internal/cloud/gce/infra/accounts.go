@@ -1,0 +1,241 @@
+package infra
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"google.golang.org/api/iam/v1"
+
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/cloud/gce/api"
+	"github.com/keelson/keelson/internal/cloud/gce/names"
+	"github.com/keelson/keelson/internal/engine"
+	"github.com/keelson/keelson/internal/nodeconfig"
+)
+
+const (
+	kindAccount = "service-account"
+	kindRole    = "iam-role"
+)
+
+// accountRoles have a service account each. A machine that runs only an API server needs no more than a worker.
+var accountRoles = []nodeconfig.Role{nodeconfig.ControlPlane, nodeconfig.Worker}
+
+// ownAccount returns the email address of the account that Keelson makes for a role.
+func (c *cluster) ownAccount(role nodeconfig.Role) string {
+	project := c.Project
+	if domain, name, scoped := strings.Cut(project, ":"); scoped {
+		project = name + "." + domain
+	}
+	return c.Names.Account(role) + "@" + project + ".iam.gserviceaccount.com"
+}
+
+func (c *cluster) accountPath(email string) string {
+	return "projects/" + c.Project + "/serviceAccounts/" + email
+}
+
+func (c *cluster) customRole() string { return "projects/" + c.Project + "/roles/" + c.Names.CustomRole() }
+
+// shortMark fits the descriptions of IAM, which a long cluster name would not.
+func (c *cluster) shortMark() string { return names.Cluster{UID: c.Names.UID}.Mark().String() }
+
+// identities declares the machines' accounts and what they may do. An account that the spec no longer
+// names keeps its rights until a roll has replaced the last machine that uses it.
+func (g *graph) identities(ctx context.Context) error {
+	controlPlane, worker, err := g.specAccounts(ctx)
+	if err != nil {
+		return err
+	}
+	g.accounts = map[nodeconfig.Role]string{nodeconfig.ControlPlane: controlPlane, nodeconfig.APIServer: worker, nodeconfig.Worker: worker}
+	var inUse []string
+	for _, it := range g.found {
+		for _, account := range it.ServiceAccounts {
+			inUse = append(inUse, account.Email)
+		}
+	}
+	var own []engine.ID
+	for _, role := range accountRoles {
+		if email := g.ownAccount(role); email == g.accounts[role] || slices.Contains(inUse, email) {
+			own = append(own, g.account(role))
+		}
+	}
+	if len(own) > 0 {
+		g.ownGrants(own)
+	}
+	return g.storeGrants(inUse, own)
+}
+
+func (g *graph) specAccounts(ctx context.Context) (controlPlane, worker string, err error) {
+	email := g.spec.CloudConfig.GCEServiceAccount
+	switch email {
+	case "":
+		return g.ownAccount(nodeconfig.ControlPlane), g.ownAccount(nodeconfig.Worker), nil
+	case "default":
+		project, err := api.Get(ctx, g.Projects.Get(g.Project).Context(ctx))
+		if err != nil || project == nil || project.DefaultServiceAccount == "" {
+			return "", "", errors.Join(fmt.Errorf("spec.cloudConfig.gceServiceAccount: found no default account in the project %s", g.Project), err)
+		}
+		return project.DefaultServiceAccount, project.DefaultServiceAccount, nil
+	}
+	// Whoever may use an account need not be allowed to read it.
+	account, err := api.Get(ctx, g.iam.Projects.ServiceAccounts.Get("projects/-/serviceAccounts/"+email).Context(ctx))
+	if err == nil && account == nil {
+		return "", "", fmt.Errorf("spec.cloudConfig.gceServiceAccount: there is no account %s", email)
+	}
+	if api.Status(err) == http.StatusForbidden {
+		err = nil
+	}
+	return email, email, err
+}
+
+func (g *graph) account(role nodeconfig.Role) engine.ID {
+	email := g.ownAccount(role)
+	return g.add(engine.Func{Name: id(kindAccount, email), Compare: func(ctx context.Context) (*engine.Change, error) {
+		switch have, err := api.Get(ctx, g.iam.Projects.ServiceAccounts.Get(g.accountPath(email)).Context(ctx)); {
+		case err != nil:
+			return nil, err
+		case have != nil && have.Disabled:
+			return &engine.Change{Action: engine.Update, Diff: []engine.Field{{Path: "disabled", From: "true"}}, Apply: func(ctx context.Context) error {
+				_, err := g.iam.Projects.ServiceAccounts.Enable(g.accountPath(email), &iam.EnableServiceAccountRequest{}).Context(ctx).Do()
+				return api.Classify(err)
+			}}, nil
+		case have != nil:
+			return nil, nil
+		}
+		return &engine.Change{Action: engine.Create, Apply: func(ctx context.Context) error {
+			_, err := g.iam.Projects.ServiceAccounts.Create("projects/"+g.Project, &iam.CreateServiceAccountRequest{
+				AccountId:      g.Names.Account(role),
+				ServiceAccount: &iam.ServiceAccount{DisplayName: g.Names.Tag(role), Description: g.shortMark()},
+			}).Context(ctx).Do()
+			if err != nil {
+				return api.Classify(err)
+			}
+			// A new account takes a moment to show.
+			return api.Retry(ctx, func() error {
+				_, err := g.iam.Projects.ServiceAccounts.Get(g.accountPath(email)).Context(ctx).Do()
+				if err = api.Classify(err); api.Status(err) == http.StatusNotFound {
+					return engine.Transient(err)
+				}
+				return err
+			})
+		}}, nil
+	}})
+}
+
+// role declares the control plane's rights in the project.
+func (g *graph) role() engine.ID {
+	roles := g.iam.Projects.Roles
+	want := &iam.Role{Title: g.Names.Tag(nodeconfig.ControlPlane), Description: g.shortMark(), Stage: "GA", IncludedPermissions: permissions(g.spec)}
+	return g.add(engine.Func{Name: id(kindRole, g.Names.CustomRole()), Compare: func(ctx context.Context) (*engine.Change, error) {
+		have, err := api.Get(ctx, roles.Get(g.customRole()).Context(ctx))
+		if err != nil {
+			return nil, err
+		}
+		if have == nil {
+			return &engine.Change{Action: engine.Create, Diff: setDiff("permission", nil, want.IncludedPermissions), Apply: func(ctx context.Context) error {
+				_, err := roles.Create("projects/"+g.Project, &iam.CreateRoleRequest{RoleId: g.Names.CustomRole(), Role: want}).Context(ctx).Do()
+				return api.Classify(err)
+			}}, nil
+		}
+		diff := setDiff("permission", have.IncludedPermissions, want.IncludedPermissions)
+		if have.Deleted || have.Stage != want.Stage {
+			diff = append(diff, engine.Field{Path: "enabled", From: "false", To: "true"})
+		}
+		if len(diff) == 0 {
+			return nil, nil
+		}
+		return &engine.Change{Action: engine.Update, Diff: diff, Apply: func(ctx context.Context) (err error) {
+			if have.Deleted {
+				_, err = roles.Undelete(g.customRole(), &iam.UndeleteRoleRequest{}).Context(ctx).Do()
+			}
+			if err == nil {
+				_, err = roles.Patch(g.customRole(), want).UpdateMask("includedPermissions,stage").Context(ctx).Do()
+			}
+			return api.Classify(err)
+		}}, nil
+	}})
+}
+
+// setDiff lists what leaves a set and what joins it.
+func setDiff(path string, have, want []string) (diff []engine.Field) {
+	for _, member := range sorted(slices.Concat(have, want)) {
+		if !slices.Contains(want, member) {
+			diff = append(diff, engine.Field{Path: path, From: member})
+		} else if !slices.Contains(have, member) {
+			diff = append(diff, engine.Field{Path: path, To: member})
+		}
+	}
+	return diff
+}
+
+// ownedIdentities lists the accounts, the role and the grants. Their names come from the UID.
+func (c *cluster) ownedIdentities(ctx context.Context) (owned []cloud.Owned, err error) {
+	const proof = "its name is derived from the cluster's UID"
+	// With an account of their own, operators need no rights in IAM.
+	unreadable := func(err error) bool {
+		return api.Status(err) == http.StatusForbidden && c.spec.CloudConfig.GCEServiceAccount != ""
+	}
+	for _, role := range accountRoles {
+		email := c.ownAccount(role)
+		account, err := api.Get(ctx, c.iam.Projects.ServiceAccounts.Get(c.accountPath(email)).Context(ctx))
+		if err != nil && !unreadable(err) {
+			return nil, fmt.Errorf("read the account %s: %w", email, err)
+		}
+		if account != nil {
+			owned = append(owned, cloud.Owned{ID: id(kindAccount, email), Proof: proof, Remove: func(ctx context.Context) error {
+				_, err := c.iam.Projects.ServiceAccounts.Delete(c.accountPath(email)).Context(ctx).Do()
+				return gone(api.Classify(err))
+			}})
+		}
+	}
+	role, err := api.Get(ctx, c.iam.Projects.Roles.Get(c.customRole()).Context(ctx))
+	if err != nil && !unreadable(err) {
+		return nil, fmt.Errorf("read the role %s: %w", c.customRole(), err)
+	}
+	if role != nil && !role.Deleted {
+		owned = append(owned, cloud.Owned{ID: id(kindRole, c.Names.CustomRole()), Proof: proof, Remove: c.deleteRole})
+	}
+	grants := []grants{c.projectGrants(true)}
+	if store, err := c.store(); err == nil {
+		grants = append(grants, c.bucketGrants(store.Bucket))
+	}
+	grantees := ids(owned)
+	for _, target := range grants {
+		change, err := target.plan(ctx, nil)
+		if err != nil && !unreadable(err) {
+			return nil, fmt.Errorf("read %s: %w", target.id, err)
+		}
+		if change != nil {
+			owned = append(owned, cloud.Owned{ID: target.id, Uses: grantees, Proof: target.proof, Remove: target.clear})
+		}
+	}
+	return owned, nil
+}
+
+// deleteRole looks first, because a role that is deleted stays readable and refuses a second deletion.
+func (c *cluster) deleteRole(ctx context.Context) error {
+	role, err := api.Get(ctx, c.iam.Projects.Roles.Get(c.customRole()).Context(ctx))
+	if err == nil && role != nil && !role.Deleted {
+		_, err = c.iam.Projects.Roles.Delete(c.customRole()).Context(ctx).Do()
+	}
+	return api.Classify(err)
+}
+
+// gone takes "not found" for success.
+func gone(err error) error {
+	if api.Status(err) == http.StatusNotFound {
+		return nil
+	}
+	return err
+}
+
+func ids(owned []cloud.Owned) (ids []engine.ID) {
+	for _, o := range owned {
+		ids = append(ids, o.ID)
+	}
+	return ids
+}

@@ -1,0 +1,241 @@
+package infra
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	crm "google.golang.org/api/cloudresourcemanager/v1"
+	"google.golang.org/api/iam/v1"
+	"google.golang.org/api/storage/v1"
+
+	"github.com/keelson/keelson/internal/cloud/gce/api"
+	"github.com/keelson/keelson/internal/engine"
+	"github.com/keelson/keelson/internal/nodeconfig"
+	"github.com/keelson/keelson/internal/state"
+)
+
+const (
+	// policyVersion is the one that shows conditions. A policy read as an older one would lose them when written.
+	policyVersion  = 3
+	registryReader = "roles/artifactregistry.reader"
+	accountUser    = "roles/iam.serviceAccountUser"
+)
+
+// policy is what the IAM policies of a project, an account and a bucket have in common.
+type policy struct {
+	Version  int       `json:"version"`
+	Etag     string    `json:"etag"`
+	Bindings []binding `json:"bindings"`
+}
+
+type binding struct {
+	Role      string    `json:"role"`
+	Members   []string  `json:"members"`
+	Condition condition `json:"condition,omitzero"`
+}
+
+type condition struct {
+	Title       string `json:"title,omitempty"`
+	Description string `json:"description,omitempty"`
+	Expression  string `json:"expression,omitempty"`
+	Location    string `json:"location,omitempty"`
+}
+
+// grant is one member of a binding.
+type grant struct {
+	role, member string
+	condition
+}
+
+func (g grant) String() string {
+	return strings.TrimSuffix(g.role+" to "+g.member+" if "+g.Expression, " if ")
+}
+
+func member(email string) string { return "serviceAccount:" + email }
+
+// grants is the cluster's part of an IAM policy that others write too.
+type grants struct {
+	id    engine.ID
+	proof string
+	ours  func(grant) bool
+	// get returns nil if what the policy belongs to does not exist.
+	get func(context.Context) (*policy, error)
+	set func(context.Context, *policy) error
+}
+
+func readPolicy[P any](ctx context.Context, call api.Getter[P]) (*policy, error) {
+	found, err := api.Get(ctx, call)
+	if found == nil {
+		return nil, err
+	}
+	return recode[policy](found)
+}
+
+func writePolicy[P any](p *policy, call func(*P) api.Getter[P]) error {
+	typed, err := recode[P](p)
+	if err == nil {
+		_, err = call(typed).Do()
+	}
+	// Other services learn of a new account or role after IAM has, and say so only in words.
+	if err = api.Classify(err); api.Status(err) == http.StatusBadRequest && strings.Contains(err.Error(), "does not exist") {
+		return engine.Transient(err)
+	}
+	return err
+}
+
+// plan returns the change that makes the cluster's grants exactly these. It writes with the policy's etag.
+func (t grants) plan(ctx context.Context, want []grant) (*engine.Change, error) {
+	p, err := t.get(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if p == nil {
+		p = &policy{}
+	}
+	var have, wanted []string
+	for i, b := range p.Bindings {
+		p.Bindings[i].Members = slices.DeleteFunc(b.Members, func(member string) bool {
+			g := grant{b.Role, member, b.Condition}
+			if t.ours(g) {
+				have = append(have, g.String())
+			}
+			return t.ours(g)
+		})
+	}
+	p.Version, p.Bindings = policyVersion, slices.DeleteFunc(p.Bindings, func(b binding) bool { return len(b.Members) == 0 })
+	for _, g := range want {
+		i := slices.IndexFunc(p.Bindings, func(b binding) bool { return b.Role == g.role && b.Condition == g.condition })
+		if i < 0 {
+			i, p.Bindings = len(p.Bindings), append(p.Bindings, binding{Role: g.role, Condition: g.condition})
+		}
+		p.Bindings[i].Members, wanted = sorted(append(p.Bindings[i].Members, g.member)), append(wanted, g.String())
+	}
+	diff := setDiff("grant", have, wanted)
+	if len(diff) == 0 {
+		return nil, nil
+	}
+	return &engine.Change{Action: engine.Update, Diff: diff, Apply: func(ctx context.Context) error {
+		if p.Etag == "" {
+			return engine.Transient(fmt.Errorf("%s cannot be read yet", t.id))
+		}
+		return t.set(ctx, p)
+	}}, nil
+}
+
+func (t grants) clear(ctx context.Context) error {
+	change, err := t.plan(ctx, nil)
+	if change == nil {
+		return err
+	}
+	return change.Apply(ctx)
+}
+
+func (g *graph) grant(t grants, needs []engine.ID, want ...grant) {
+	g.add(engine.Func{Name: t.id, Requires: needs, Compare: func(ctx context.Context) (*engine.Change, error) { return t.plan(ctx, want) }})
+}
+
+// projectGrants covers the roles that Keelson gives its accounts. Those that users have added are ours only when the accounts go.
+func (c *cluster) projectGrants(leaving bool) grants {
+	return grants{
+		id: id("project-grants", c.Project), proof: "they are to the cluster's accounts",
+		ours: func(g grant) bool {
+			// A deleted account stays in a policy as deleted:serviceAccount:EMAIL?uid=N.
+			toOurs := slices.ContainsFunc(accountRoles, func(role nodeconfig.Role) bool { return strings.Contains(g.member, member(c.ownAccount(role))) })
+			return g.role == c.customRole() || toOurs && (leaving || g.role == registryReader)
+		},
+		get: func(ctx context.Context) (*policy, error) {
+			request := &crm.GetIamPolicyRequest{Options: &crm.GetPolicyOptions{RequestedPolicyVersion: policyVersion}}
+			return readPolicy(ctx, c.projects.GetIamPolicy(c.Project, request).Context(ctx))
+		},
+		set: func(ctx context.Context, p *policy) error {
+			return writePolicy(p, func(p *crm.Policy) api.Getter[crm.Policy] {
+				return c.projects.SetIamPolicy(c.Project, &crm.SetIamPolicyRequest{Policy: p, UpdateMask: "bindings,etag"}).Context(ctx)
+			})
+		},
+	}
+}
+
+// ownGrants gives the accounts that Keelson made their rights in the project.
+func (g *graph) ownGrants(accounts []engine.ID) {
+	var want []grant
+	keeper := g.ownAccount(nodeconfig.ControlPlane)
+	needs, hasKeeper := slices.Clone(accounts), slices.Contains(accounts, id(kindAccount, keeper))
+	if hasKeeper {
+		want, needs = append(want, grant{role: g.customRole(), member: member(keeper)}), append(needs, g.role())
+	}
+	for _, account := range accounts {
+		email := strings.TrimPrefix(string(account), kindAccount+"/")
+		if g.spec.IAM.AllowContainerRegistry {
+			want = append(want, grant{role: registryReader, member: member(email)})
+		}
+		// To attach a disk to a machine is to act as its account.
+		if hasKeeper {
+			g.grant(g.accountGrants(email, keeper), accounts, grant{role: accountUser, member: member(keeper)})
+		}
+	}
+	g.grant(g.projectGrants(false), needs, want...)
+}
+
+func (c *cluster) accountGrants(email, keeper string) grants {
+	accounts := c.iam.Projects.ServiceAccounts
+	return grants{
+		id:   id("account-grants", email),
+		ours: func(g grant) bool { return g.role == accountUser && strings.Contains(g.member, member(keeper)) },
+		get: func(ctx context.Context) (*policy, error) {
+			return readPolicy(ctx, accounts.GetIamPolicy(c.accountPath(email)).OptionsRequestedPolicyVersion(policyVersion).Context(ctx))
+		},
+		set: func(ctx context.Context, p *policy) error {
+			return writePolicy(p, func(p *iam.Policy) api.Getter[iam.Policy] {
+				return accounts.SetIamPolicy(c.accountPath(email), &iam.SetIamPolicyRequest{Policy: p}).Context(ctx)
+			})
+		},
+	}
+}
+
+func (c *cluster) bucketGrants(bucket string) grants {
+	return grants{
+		id: id("bucket-grants", bucket), proof: "their conditions' descriptions have the cluster's UID",
+		ours: func(g grant) bool { _, ours := c.Mark(g.Description); return ours },
+		get: func(ctx context.Context) (*policy, error) {
+			return readPolicy(ctx, c.buckets.GetIamPolicy(bucket).OptionsRequestedPolicyVersion(policyVersion).Context(ctx))
+		},
+		set: func(ctx context.Context, p *policy) error {
+			return writePolicy(p, func(p *storage.Policy) api.Getter[storage.Policy] {
+				p.ForceSendFields = []string{"Bindings"}
+				return c.buckets.SetIamPolicy(bucket, p).Context(ctx)
+			})
+		},
+	}
+}
+
+// storeGrants holds the control plane to the cluster's part of the bucket, and workers to its assets.
+// Another account that machines still use keeps the grants that it has, and gains none.
+func (g *graph) storeGrants(inUse []string, needs []engine.ID) error {
+	store, err := g.store()
+	if err != nil {
+		return err
+	}
+	bucket := "projects/_/buckets/" + store.Bucket
+	under := func(prefix string) string {
+		return fmt.Sprintf("resource.name.startsWith(%q)", bucket+"/objects/"+store.Prefix+"/"+prefix)
+	}
+	keeper, worker := g.accounts[nodeconfig.ControlPlane], g.accounts[nodeconfig.Worker]
+	target := g.bucketGrants(store.Bucket)
+	marked := target.ours
+	target.ours = func(have grant) bool {
+		email := strings.TrimPrefix(have.member, member(""))
+		return marked(have) && (email == keeper || email == worker || !slices.Contains(inUse, email))
+	}
+	g.grant(target, needs,
+		// A listing is judged by the bucket's own name.
+		grant{"roles/storage.objectUser", member(keeper), condition{
+			Title: g.Names.Tag(nodeconfig.ControlPlane), Description: g.shortMark(), Expression: fmt.Sprintf("resource.name == %q || %s", bucket, under("")),
+		}},
+		grant{"roles/storage.objectViewer", member(worker), condition{
+			Title: g.Names.Tag(nodeconfig.Worker), Description: g.shortMark(), Expression: under(state.AssetsPrefix),
+		}})
+	return nil
+}

@@ -1,0 +1,86 @@
+package infra
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"google.golang.org/api/compute/v1"
+
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/cloud/gce/api"
+	"github.com/keelson/keelson/pkg/spec"
+)
+
+var (
+	imageURL  = regexp.MustCompile(`^(?:https://[a-z]+\.googleapis\.com/compute/v1/)?projects/([^/]+)/global/images/`)
+	imageName = regexp.MustCompile(`^(?:([^/]+)/)??(family/)?([^/]+)$`)
+
+	errCOS = errors.New("it is Container-Optimized OS, whose root file system is read-only; use Ubuntu, Debian or another image with systemd")
+)
+
+type imageRef struct {
+	project, name string
+	family        bool
+}
+
+func parseImage(project, text string) (imageRef, error) {
+	parts := imageName.FindStringSubmatch(imageURL.ReplaceAllString(text, "$1/"))
+	if parts == nil || !validName.MatchString(parts[3]) || parts[1] != "" && !validProject.MatchString(parts[1]) {
+		return imageRef{}, fmt.Errorf("must be NAME, PROJECT/NAME, PROJECT/family/FAMILY or an image's URL, not %.200q", text)
+	}
+	ref := imageRef{cmp.Or(parts[1], project), parts[3], parts[2] != ""}
+	if ref.project == "cos-cloud" || strings.HasPrefix(ref.name, "cos-") {
+		return ref, errCOS
+	}
+	return ref, nil
+}
+
+// Image implements cloud.Infra. It also checks that the group's zones have a machine type that can run the image.
+func (c *cluster) Image(ctx context.Context, group *spec.InstanceGroup) (cloud.Image, error) {
+	s := &group.Spec
+	image, err := c.findImage(ctx, s.Image)
+	if err != nil {
+		return cloud.Image{}, fmt.Errorf("image %s: %w", s.Image, err)
+	}
+	arch := func(name string) string { return cmp.Or(map[string]string{"ARM64": "arm64"}[name], "amd64") }
+	for _, zone := range s.Zones {
+		switch machine, err := api.Get(ctx, c.MachineTypes.Get(c.Project, zone, s.MachineType).Context(ctx)); {
+		case err != nil:
+			return cloud.Image{}, fmt.Errorf("look up the machine type %s in %s: %w", s.MachineType, zone, err)
+		case machine == nil:
+			return cloud.Image{}, fmt.Errorf("the project %s has no machine type %s in the zone %s", c.Project, s.MachineType, zone)
+		case machine.Architecture != "" && arch(machine.Architecture) != arch(image.Architecture):
+			return cloud.Image{}, fmt.Errorf("the image %s is for %s, and the machine type %s is %s",
+				image.Name, arch(image.Architecture), s.MachineType, arch(machine.Architecture))
+		}
+	}
+	return cloud.Image{ID: strings.TrimPrefix(image.SelfLink, api.Root), Arch: arch(image.Architecture)}, nil
+}
+
+func (c *cluster) findImage(ctx context.Context, text string) (*compute.Image, error) {
+	ref, err := parseImage(c.Project, text)
+	if err != nil {
+		return nil, err
+	}
+	var call api.Getter[compute.Image] = c.Images.Get(ref.project, ref.name).Context(ctx)
+	if ref.family {
+		call = c.Images.GetFromFamily(ref.project, ref.name).Context(ctx)
+	}
+	switch image, err := api.Get(ctx, call); {
+	case err != nil:
+		return nil, err
+	case image == nil:
+		return nil, fmt.Errorf("the project %s has no such image", ref.project)
+	case slices.ContainsFunc(image.Licenses, func(url string) bool { return strings.Contains(url, "/projects/cos-cloud/") }):
+		return nil, errCOS
+	case !slices.ContainsFunc(image.GuestOsFeatures, func(f *compute.GuestOsFeature) bool { return f.Type == "UEFI_COMPATIBLE" }):
+		return nil, errors.New("it cannot boot a Shielded VM; create it with --guest-os-features=UEFI_COMPATIBLE")
+	default:
+		return image, nil
+	}
+}

@@ -1,0 +1,73 @@
+package infra
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/cloud/gce/addon"
+	"github.com/keelson/keelson/internal/cloud/gce/api"
+	"github.com/keelson/keelson/internal/state"
+	"github.com/keelson/keelson/internal/store/gcs"
+)
+
+func (c *cluster) store() (gcs.Location, error) {
+	if !strings.HasPrefix(c.storeURL, "gs://") {
+		return gcs.Location{}, fmt.Errorf("machines on GCE cannot read the state store at %s: use --state gs://BUCKET", c.storeURL)
+	}
+	return gcs.Parse(c.storeURL)
+}
+
+// Platform implements cloud.Infra.
+func (c *cluster) Platform(ctx context.Context) (cloud.Platform, error) {
+	store, err := c.store()
+	if err == nil {
+		err = c.checkBucket(ctx, store.Bucket)
+	}
+	if err != nil {
+		return cloud.Platform{}, err
+	}
+	server, err := url.Parse(c.settings.ServerURL())
+	if err != nil {
+		return cloud.Platform{}, fmt.Errorf("the metadata server's URL: %w", err)
+	}
+	objects := c.settings.Endpoint
+	if objects == "" {
+		objects = "https://storage.googleapis.com"
+	}
+	assets := url.URL{Path: "/" + store.Bucket + "/" + store.Prefix + "/" + state.AssetsPrefix}
+	platform := cloud.Platform{
+		Settings: c.settings.Map(), AssetsURL: objects + assets.EscapedPath(), StoreURL: c.storeURL,
+		Fetch: c.settings.Fetch(), TimeServers: []string{server.Hostname()},
+	}
+	if address, err := netip.ParseAddr(server.Hostname()); err == nil {
+		platform.MetadataCIDRs = []string{netip.PrefixFrom(address, address.BitLen()).String()}
+	}
+	if c.spec.CloudConfig.GCEServiceAccount != "" {
+		fmt.Fprintln(c.progress, "Warning: with gceServiceAccount all machines share one account, so a worker can read the cluster's keys.")
+	}
+	if c.wantsDNS() && c.spec.DNSZone == "" {
+		fmt.Fprintf(c.progress, "Warning: without dnsZone, %s gets no record; the API is reached by its address.\n", c.spec.MasterPublicName)
+	}
+	platform.Addons, err = addon.All(addon.Input{Spec: c.spec, Names: c.Names, Network: c.networkName(), Subnet: c.subnetName(c.balancerSubnet())})
+	return platform, err
+}
+
+func (c *cluster) checkBucket(ctx context.Context, name string) error {
+	switch bucket, err := api.Get(ctx, c.buckets.Get(name).Context(ctx)); {
+	case api.Status(err) == http.StatusForbidden:
+		return fmt.Errorf("read the bucket %s, whose IAM policy Keelson must edit (roles/storage.admin allows both): %w", name, err)
+	case err != nil:
+		return fmt.Errorf("read the bucket %s: %w", name, err)
+	case bucket == nil:
+		return fmt.Errorf("the bucket %s does not exist", name)
+	case bucket.IamConfiguration == nil || bucket.IamConfiguration.UniformBucketLevelAccess == nil || !bucket.IamConfiguration.UniformBucketLevelAccess.Enabled:
+		return fmt.Errorf("the bucket %s cannot hold workers to %s without uniform access; "+
+			"run `gcloud storage buckets update gs://%[1]s --uniform-bucket-level-access`", name, state.AssetsPrefix)
+	}
+	return nil
+}

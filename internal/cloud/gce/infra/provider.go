@@ -1,0 +1,119 @@
+// Package infra is Google Compute Engine as keelson sees it.
+package infra
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+	"sync"
+
+	crm "google.golang.org/api/cloudresourcemanager/v1"
+	"google.golang.org/api/compute/v1"
+	"google.golang.org/api/dns/v1"
+	"google.golang.org/api/iam/v1"
+	"google.golang.org/api/option"
+	"google.golang.org/api/storage/v1"
+	htransport "google.golang.org/api/transport/http"
+
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/cloud/gce/api"
+	"github.com/keelson/keelson/internal/cloud/gce/metadata"
+	"github.com/keelson/keelson/internal/cloud/gce/names"
+	"github.com/keelson/keelson/pkg/spec"
+)
+
+// Provider is GCE. It uses the application default credentials.
+type Provider struct {
+	// Endpoint, if set, is the URL of a server that stands in for all of Google's APIs. keelson sends it no credentials.
+	Endpoint string
+	// Metadata, if set with Endpoint, is the URL of the machines' stand-in for the metadata server.
+	Metadata string
+}
+
+// FromEnvironment returns GCE itself, unless KEELSON_GCE_ENDPOINT names a stand-in.
+func FromEnvironment() *Provider {
+	return &Provider{Endpoint: strings.TrimSuffix(os.Getenv("KEELSON_GCE_ENDPOINT"), "/"), Metadata: os.Getenv("KEELSON_GCE_METADATA")}
+}
+
+// Honours lists the cloud-specific fields of a spec that GCE acts on.
+func (*Provider) Honours() []string {
+	return strings.Fields(`
+		spec.project spec.cloudLabels spec.networkID spec.dnsZone spec.topology.dns.type
+		spec.subnets.type spec.subnets.region spec.subnets.cidr spec.subnets.id spec.subnets.egress
+		spec.api.dns spec.api.loadBalancer spec.kubernetesApiAccess spec.sshAccess spec.nodePortAccess
+		spec.iam.allowContainerRegistry spec.cloudControllerManager spec.cloudConfig.gcpPDCSIDriver
+		spec.cloudConfig.manageStorageClasses spec.cloudConfig.gceServiceAccount spec.cloudConfig.gceUseStartupScript
+		spec.etcdClusters.etcdMembers.volumeType spec.etcdClusters.etcdMembers.volumeIops spec.etcdClusters.etcdMembers.volumeThroughput
+		group.machineType group.cloudLabels group.associatePublicIp group.gcpProvisioningModel group.autoscale group.autoscalePriority
+		group.rootVolumeSize group.rootVolumeType group.rootVolumeIops group.rootVolumeThroughput
+		group.volumes.type group.volumes.iops group.volumes.throughput group.volumes.deleteOnTermination`)
+}
+
+// cluster implements cloud.Infra.
+type cluster struct {
+	*api.Client
+	iam      *iam.Service
+	projects *crm.ProjectsService
+	dns      *dns.Service
+	buckets  *storage.BucketsService
+
+	spec     *spec.ClusterSpec
+	region   string
+	storeURL string
+	settings metadata.Settings
+	progress io.Writer
+	growing sync.Mutex
+}
+
+// Connect implements cloud.Provider.
+func (p *Provider) Connect(ctx context.Context, ref cloud.Ref) (cloud.Infra, error) {
+	s := &ref.Spec.Spec
+	if ref.UID == "" || len(s.Subnets) == 0 {
+		return nil, fmt.Errorf("cluster %s has no UID or no subnet", ref.Name)
+	}
+	// Tokens are refreshed under this context, long after Connect returns.
+	ctx = context.WithoutCancel(ctx)
+	client := &http.Client{Transport: http.DefaultTransport, Timeout: api.CallTimeout}
+	c := &cluster{
+		spec: s, region: s.Subnets[0].Region, storeURL: ref.StoreURL, progress: cmp.Or(ref.Progress, io.Discard),
+		settings: metadata.Settings{Project: s.Project},
+	}
+	if p.Endpoint != "" {
+		c.settings.Endpoint, c.settings.Server = p.Endpoint, p.Metadata
+	} else {
+		var err error
+		if client.Transport, err = htransport.NewTransport(ctx, client.Transport, option.WithScopes(compute.CloudPlatformScope)); err != nil {
+			return nil, fmt.Errorf("find credentials for Google Cloud (`gcloud auth application-default login` stores some): %w", err)
+		}
+	}
+	var errs [5]error
+	var projects *crm.Service
+	var store *storage.Service
+	c.Client, errs[0] = api.New(ctx, client, p.Endpoint, s.Project, names.Cluster{Name: ref.Name, UID: ref.UID})
+	c.iam, errs[1] = iam.NewService(ctx, api.Options(client, p.Endpoint, "/")...)
+	c.dns, errs[2] = dns.NewService(ctx, api.Options(client, p.Endpoint, "/")...)
+	projects, errs[3] = crm.NewService(ctx, api.Options(client, p.Endpoint, "/")...)
+	store, errs[4] = storage.NewService(ctx, api.Options(client, p.Endpoint, "/storage/v1/")...)
+	if err := errors.Join(errs[:]...); err != nil {
+		return nil, err
+	}
+	c.projects, c.buckets = projects.Projects, store.Buckets
+	return c, nil
+}
+
+// link returns the URL of something in the project.
+func (c *cluster) link(parts ...string) string {
+	return api.Root + "projects/" + c.Project + "/" + strings.Join(parts, "/")
+}
+
+func (c *cluster) regional(collection, name string) string {
+	return c.link("regions", c.region, collection, name)
+}
+
+// mark is the description of most resources.
+func (c *cluster) mark() string { return c.Names.Mark().String() }
