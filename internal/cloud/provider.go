@@ -140,6 +140,8 @@ type Outputs struct {
 	Protokube string `json:"protokube,omitempty"`
 	// Internal is the balancer's address or name as machines reach it.
 	Internal string `json:"internal,omitempty"`
+	// Join, if set, is where machines reach protokube in place of Internal.
+	Join string `json:"join,omitempty"`
 	// Volumes are etcd's. Only their IDs, etcd clusters and members are set.
 	Volumes []Volume `json:"volumes,omitempty"`
 }

@@ -39,6 +39,8 @@ type Join struct {
 	Version int `json:"version"`
 	// Balancer is the internal address or name of the balancer. It is empty until the cloud has made one.
 	Balancer string `json:"balancer,omitempty"`
+	// Protokube is set where the balancer has another address for protokube than for the API.
+	Protokube string `json:"protokube,omitempty"`
 	// CA holds, in PEM, every CA that protokube's certificate may come from.
 	CA string `json:"ca"`
 }

@@ -24,7 +24,7 @@ func storeOutputs(ctx context.Context, c *access.Cluster, infra cloud.Infra) err
 		return err
 	}
 	_, err = c.State.Join().Update(ctx, func(j *nodeconfig.Join) error {
-		j.Balancer = outputs.Internal
+		j.Balancer, j.Protokube = outputs.Internal, outputs.Join
 		return nil
 	})
 	if err != nil {

@@ -44,32 +44,45 @@ type bucket struct {
 // Open returns the store at a gs:// URL, without calling the service. It uses the application default credentials,
 // or none if STORAGE_EMULATOR_HOST names a server that stands in for Google's.
 func Open(ctx context.Context, url string) (store.Store, error) {
-	location, err := Parse(url)
-	if err != nil {
-		return nil, err
-	}
-	// Tokens are refreshed under this context, long after Open returns.
-	service, err := connect(context.WithoutCancel(ctx))
-	if err != nil {
-		return nil, fmt.Errorf("open gs://%s: %w", location.Bucket, err)
-	}
-	return remote.Location{Prefix: location.Prefix}.Within(&bucket{Location: location, objects: service.Objects}), nil
-}
-
-func connect(ctx context.Context) (*storage.Service, error) {
-	base := &http.Transport{Proxy: http.ProxyFromEnvironment}
-	remote.WatchIdle(base)
 	if host := os.Getenv("STORAGE_EMULATOR_HOST"); host != "" {
 		if !strings.Contains(host, "://") {
 			host = "http://" + host
 		}
-		return storage.NewService(ctx, option.WithHTTPClient(&http.Client{Transport: base}), option.WithEndpoint(strings.TrimSuffix(host, "/")+"/storage/v1/"))
+		return open(ctx, url, strings.TrimSuffix(host, "/"), newTransport())
 	}
-	transport, err := htransport.NewTransport(ctx, base, option.WithScopes(storage.DevstorageReadWriteScope))
+	// Tokens are refreshed under this context, long after Open returns.
+	transport, err := htransport.NewTransport(context.WithoutCancel(ctx), newTransport(), option.WithScopes(storage.DevstorageReadWriteScope))
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", url, err)
+	}
+	return open(ctx, url, "", transport)
+}
+
+// OpenAs is Open with the credentials that authorize adds. An endpoint, if given, stands in for Google's.
+func OpenAs(ctx context.Context, url, endpoint string, authorize func(http.RoundTripper) http.RoundTripper) (store.Store, error) {
+	return open(ctx, url, endpoint, authorize(newTransport()))
+}
+
+func newTransport() *http.Transport {
+	base := &http.Transport{Proxy: http.ProxyFromEnvironment}
+	remote.WatchIdle(base)
+	return base
+}
+
+func open(ctx context.Context, url, endpoint string, transport http.RoundTripper) (store.Store, error) {
+	location, err := Parse(url)
 	if err != nil {
 		return nil, err
 	}
-	return storage.NewService(ctx, option.WithHTTPClient(&http.Client{Transport: transport}))
+	options := []option.ClientOption{option.WithHTTPClient(&http.Client{Transport: transport})}
+	if endpoint != "" {
+		options = append(options, option.WithEndpoint(endpoint+"/storage/v1/"))
+	}
+	service, err := storage.NewService(ctx, options...)
+	if err != nil {
+		return nil, fmt.Errorf("open gs://%s: %w", location.Bucket, err)
+	}
+	return remote.Location{Prefix: location.Prefix}.Within(&bucket{Location: location, objects: service.Objects}), nil
 }
 
 func status(err error) int {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/keelson/keelson/internal/cloud"
 	aws "github.com/keelson/keelson/internal/cloud/aws/metadata"
+	gce "github.com/keelson/keelson/internal/cloud/gce/metadata"
 	local "github.com/keelson/keelson/internal/cloud/local/metadata"
 	"github.com/keelson/keelson/internal/host"
 	"github.com/keelson/keelson/internal/nodeconfig"
@@ -28,6 +29,8 @@ func metadata(_ context.Context, boot nodeconfig.Boot) (cloud.Metadata, error) {
 	switch boot.Cloud {
 	case "aws":
 		return aws.New(boot.Settings)
+	case "gce":
+		return gce.New(gce.ParseSettings(boot.Settings))
 	case "local":
 		return local.New(), nil
 	default:

@@ -7,6 +7,9 @@ import (
 	"github.com/keelson/keelson/internal/cloud"
 	awscontrol "github.com/keelson/keelson/internal/cloud/aws/control"
 	awsmetadata "github.com/keelson/keelson/internal/cloud/aws/metadata"
+	gcecontrol "github.com/keelson/keelson/internal/cloud/gce/control"
+	gcemetadata "github.com/keelson/keelson/internal/cloud/gce/metadata"
+	gcenames "github.com/keelson/keelson/internal/cloud/gce/names"
 	localcontrol "github.com/keelson/keelson/internal/cloud/local/control"
 	localmetadata "github.com/keelson/keelson/internal/cloud/local/metadata"
 	"github.com/keelson/keelson/internal/nodeconfig"
@@ -32,6 +35,18 @@ func connect(ctx context.Context, boot nodeconfig.Boot) (platform, error) {
 		}
 		s, err := s3.OpenAs(ctx, boot.StoreURL, self.Credentials)
 		return platform{awscontrol.New(boot.Cluster, boot.UID, self), self, s}, err
+	case "gce":
+		settings := gcemetadata.ParseSettings(boot.Settings)
+		self, err := gcemetadata.New(settings)
+		if err != nil {
+			return platform{}, err
+		}
+		control, err := gcecontrol.New(ctx, settings, gcenames.Cluster{Name: boot.Cluster, UID: boot.UID}, self)
+		if err != nil {
+			return platform{}, err
+		}
+		s, err := gcs.OpenAs(ctx, boot.StoreURL, settings.Endpoint, self.Transport)
+		return platform{control, self, s}, err
 	case "local":
 		s, err := localcontrol.OpenStore(ctx, boot.StoreURL)
 		return platform{localcontrol.New(), localmetadata.New(), s}, err

@@ -35,7 +35,9 @@ func (m *Manager) ZoneName() string { return path.Base(m.Zone) }
 // AllManagers lists the project's managed instance groups.
 func (c *Client) AllManagers(ctx context.Context) ([]*compute.InstanceGroupManager, error) {
 	return List(ctx, c.InstanceGroupManagers.AggregatedList(c.Project), func(p *compute.InstanceGroupManagerAggregatedList) []*compute.InstanceGroupManager {
-		return Scoped(p.Items, func(s compute.InstanceGroupManagersScopedList) []*compute.InstanceGroupManager { return s.InstanceGroupManagers })
+		return Scoped(p.Items, func(s compute.InstanceGroupManagersScopedList) []*compute.InstanceGroupManager {
+			return s.InstanceGroupManagers
+		})
 	})
 }
 
@@ -62,7 +64,9 @@ func (c *Client) LoadMembers(ctx context.Context, managers ...*Manager) error {
 	for _, m := range managers {
 		calls.Go(func() (err error) {
 			m.Members, err = List(ctx, c.InstanceGroupManagers.ListManagedInstances(c.Project, m.ZoneName(), m.Name),
-				func(p *compute.InstanceGroupManagersListManagedInstancesResponse) []*compute.ManagedInstance { return p.ManagedInstances })
+				func(p *compute.InstanceGroupManagersListManagedInstancesResponse) []*compute.ManagedInstance {
+					return p.ManagedInstances
+				})
 			if err != nil && Status(err) != http.StatusNotFound {
 				return fmt.Errorf("list the members of %s: %w", m.Name, err)
 			}

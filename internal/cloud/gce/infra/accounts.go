@@ -38,7 +38,9 @@ func (c *cluster) accountPath(email string) string {
 	return "projects/" + c.Project + "/serviceAccounts/" + email
 }
 
-func (c *cluster) customRole() string { return "projects/" + c.Project + "/roles/" + c.Names.CustomRole() }
+func (c *cluster) customRole() string {
+	return "projects/" + c.Project + "/roles/" + c.Names.CustomRole()
+}
 
 // shortMark fits the descriptions of IAM, which a long cluster name would not.
 func (c *cluster) shortMark() string { return names.Cluster{UID: c.Names.UID}.Mark().String() }

@@ -83,7 +83,9 @@ func (g *graph) address(which, scheme string) {
 		view: func(a *compute.Address) *compute.Address {
 			return &compute.Address{AddressType: a.AddressType, Subnetwork: a.Subnetwork, Labels: ownLabels(a.Labels)}
 		},
-		get:    func(ctx context.Context) api.Getter[compute.Address] { return g.Addresses.Get(g.Project, g.region, name).Context(ctx) },
+		get: func(ctx context.Context) api.Getter[compute.Address] {
+			return g.Addresses.Get(g.Project, g.region, name).Context(ctx)
+		},
 		insert: func(ctx context.Context) api.Call { return g.Addresses.Insert(g.Project, g.region, want).Context(ctx) },
 	}
 	r.finish = func(ctx context.Context) (api.Call, error) {
@@ -122,7 +124,9 @@ func (g *graph) healthCheck(s service) {
 		get: func(ctx context.Context) api.Getter[compute.HealthCheck] {
 			return g.RegionHealthChecks.Get(g.Project, g.region, name).Context(ctx)
 		},
-		insert: func(ctx context.Context) api.Call { return g.RegionHealthChecks.Insert(g.Project, g.region, want).Context(ctx) },
+		insert: func(ctx context.Context) api.Call {
+			return g.RegionHealthChecks.Insert(g.Project, g.region, want).Context(ctx)
+		},
 		update: func(*compute.HealthCheck) ([]step, error) {
 			return []step{call(func(ctx context.Context) api.Call {
 				return g.RegionHealthChecks.Update(g.Project, g.region, name, want).Context(ctx)
@@ -159,7 +163,9 @@ func (g *graph) backendService(s service, scheme string) string {
 		get: func(ctx context.Context) api.Getter[compute.BackendService] {
 			return g.RegionBackendServices.Get(g.Project, g.region, name).Context(ctx)
 		},
-		insert: func(ctx context.Context) api.Call { return g.RegionBackendServices.Insert(g.Project, g.region, want).Context(ctx) },
+		insert: func(ctx context.Context) api.Call {
+			return g.RegionBackendServices.Insert(g.Project, g.region, want).Context(ctx)
+		},
 		update: func(have *compute.BackendService) ([]step, error) {
 			patch := &compute.BackendService{Fingerprint: have.Fingerprint, Protocol: want.Protocol, HealthChecks: want.HealthChecks, Backends: want.Backends}
 			return []step{call(func(ctx context.Context) api.Call {
@@ -190,7 +196,9 @@ func (g *graph) forwardingRule(s service, scheme, address, name string) {
 		get: func(ctx context.Context) api.Getter[compute.ForwardingRule] {
 			return g.ForwardingRules.Get(g.Project, g.region, name).Context(ctx)
 		},
-		insert: func(ctx context.Context) api.Call { return g.ForwardingRules.Insert(g.Project, g.region, want).Context(ctx) },
+		insert: func(ctx context.Context) api.Call {
+			return g.ForwardingRules.Insert(g.Project, g.region, want).Context(ctx)
+		},
 	}
 	r.finish = func(ctx context.Context) (api.Call, error) {
 		have, err := r.get(ctx).Do()
@@ -203,7 +211,9 @@ func (g *graph) forwardingRule(s service, scheme, address, name string) {
 	r.update = func(have *compute.ForwardingRule) ([]step, error) {
 		switch {
 		case !slices.Equal(have.Ports, want.Ports) || have.BackendService != want.BackendService:
-			remove := call(func(ctx context.Context) api.Call { return g.ForwardingRules.Delete(g.Project, g.region, name).Context(ctx) })
+			remove := call(func(ctx context.Context) api.Call {
+				return g.ForwardingRules.Delete(g.Project, g.region, name).Context(ctx)
+			})
 			return []step{remove, call(r.insert), r.finish}, nil
 		case have.AllowGlobalAccess != want.AllowGlobalAccess:
 			patch := &compute.ForwardingRule{Fingerprint: have.Fingerprint, AllowGlobalAccess: want.AllowGlobalAccess, ForceSendFields: []string{"AllowGlobalAccess"}}

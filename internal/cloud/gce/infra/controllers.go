@@ -50,7 +50,9 @@ func (c *cluster) madeByControllers(found inventory) map[*item]evidence {
 	return made
 }
 
-func forService(it *item) bool { return strings.Contains(it.Description, `"kubernetes.io/service-name"`) }
+func forService(it *item) bool {
+	return strings.Contains(it.Description, `"kubernetes.io/service-name"`)
+}
 
 // namedByID finds what all of a cluster's Services share.
 func (c *cluster) namedByID(found inventory) map[*item]evidence {

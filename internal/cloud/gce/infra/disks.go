@@ -58,7 +58,9 @@ func (g *graph) disk(name, zone string, volume cloud.VolumeSpec) {
 			view.Type, view.SizeGb, view.Labels = d.Type, d.SizeGb, ownLabels(d.Labels)
 			return &view
 		},
-		get:    func(ctx context.Context) api.Getter[compute.Disk] { return g.Disks.Get(g.Project, zone, name).Context(ctx) },
+		get: func(ctx context.Context) api.Getter[compute.Disk] {
+			return g.Disks.Get(g.Project, zone, name).Context(ctx)
+		},
 		insert: func(ctx context.Context) api.Call { return g.Disks.Insert(g.Project, zone, want).Context(ctx) },
 		update: func(have *compute.Disk) (steps []step, err error) {
 			switch {
@@ -80,7 +82,9 @@ func (g *graph) disk(name, zone string, volume cloud.VolumeSpec) {
 			}
 			if !maps.Equal(ownLabels(have.Labels), want.Labels) {
 				labels := &compute.ZoneSetLabelsRequest{Labels: relabel(have.Labels, want.Labels), LabelFingerprint: have.LabelFingerprint}
-				steps = append(steps, call(func(ctx context.Context) api.Call { return g.Disks.SetLabels(g.Project, zone, name, labels).Context(ctx) }))
+				steps = append(steps, call(func(ctx context.Context) api.Call {
+					return g.Disks.SetLabels(g.Project, zone, name, labels).Context(ctx)
+				}))
 			}
 			return steps, nil
 		},

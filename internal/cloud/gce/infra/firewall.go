@@ -42,12 +42,19 @@ func (c *cluster) tags(roles ...nodeconfig.Role) (tags []string) {
 func (g *graph) firewalls() {
 	servers, workers := g.tags(nodeconfig.ControlPlane, nodeconfig.APIServer), g.tags(nodeconfig.Worker)
 	nodes, all := slices.Concat(servers, workers), allowed{{IPProtocol: "all"}}
-	g.firewall("control-plane-to-all", &compute.Firewall{SourceTags: servers, TargetTags: nodes, Allowed: all})
-	g.firewall("node-to-node", &compute.Firewall{SourceTags: workers, TargetTags: workers, Allowed: all})
-	g.firewall("node-to-control-plane", &compute.Firewall{SourceTags: workers, TargetTags: servers, Allowed: allButEtcd()})
+	keepers, others := g.tags(nodeconfig.ControlPlane), g.tags(nodeconfig.APIServer, nodeconfig.Worker)
+	g.firewall("control-plane-to-all", &compute.Firewall{SourceTags: keepers, TargetTags: nodes, Allowed: all})
+	g.firewall("node-to-node", &compute.Firewall{SourceTags: others, TargetTags: others, Allowed: all})
+	g.firewall("node-to-control-plane", &compute.Firewall{SourceTags: others, TargetTags: keepers, Allowed: allButEtcd()})
+	if g.has(nodeconfig.APIServer) {
+		first, _ := nodeconfig.EtcdPorts("main")
+		last, _ := nodeconfig.EtcdPorts("leases")
+		clients := tcp(fmt.Sprintf("%d-%d", first, last))
+		g.firewall("apiserver-to-etcd", &compute.Firewall{SourceTags: g.tags(nodeconfig.APIServer), TargetTags: keepers, Allowed: clients})
+	}
 	if g.routesPods() {
-		g.fromRanges("pod-to-node", []string{g.spec.PodCIDR}, workers, all)
-		g.fromRanges("pod-to-control-plane", []string{g.spec.PodCIDR}, servers, allButEtcd())
+		g.fromRanges("pod-to-node", []string{g.spec.PodCIDR}, others, all)
+		g.fromRanges("pod-to-control-plane", []string{g.spec.PodCIDR}, keepers, allButEtcd())
 	}
 
 	front := tcp(strconv.Itoa(nodeconfig.APIPort), strconv.Itoa(nodeconfig.ProtokubePort))
@@ -100,12 +107,16 @@ func (g *graph) firewall(name string, want *compute.Firewall) {
 				Allowed: slices.SortedFunc(slices.Values(f.Allowed), func(a, b *compute.FirewallAllowed) int { return cmp.Compare(a.IPProtocol, b.IPProtocol) }),
 			}
 		},
-		get:    func(ctx context.Context) api.Getter[compute.Firewall] { return g.Firewalls.Get(g.Project, want.Name).Context(ctx) },
+		get: func(ctx context.Context) api.Getter[compute.Firewall] {
+			return g.Firewalls.Get(g.Project, want.Name).Context(ctx)
+		},
 		insert: func(ctx context.Context) api.Call { return g.Firewalls.Insert(g.Project, want).Context(ctx) },
 		update: func(have *compute.Firewall) ([]step, error) {
 			next := *want
 			next.LogConfig = have.LogConfig
-			return []step{call(func(ctx context.Context) api.Call { return g.Firewalls.Update(g.Project, want.Name, &next).Context(ctx) })}, nil
+			return []step{call(func(ctx context.Context) api.Call {
+				return g.Firewalls.Update(g.Project, want.Name, &next).Context(ctx)
+			})}, nil
 		},
 	})
 }

@@ -60,7 +60,9 @@ func (c *cluster) launchError(ctx context.Context, m *api.Manager, group *cloud.
 		}
 		group.LaunchError = attempt.Errors.Errors[0].Code + ": " + attempt.Errors.Errors[0].Message
 		history, err := api.List(ctx, c.InstanceGroupManagers.ListErrors(c.Project, m.ZoneName(), m.Name),
-			func(p *compute.InstanceGroupManagersListErrorsResponse) []*compute.InstanceManagedByIgmError { return p.Items })
+			func(p *compute.InstanceGroupManagersListErrorsResponse) []*compute.InstanceManagedByIgmError {
+				return p.Items
+			})
 		if err != nil {
 			return fmt.Errorf("list the errors of %s: %w", m.Name, err)
 		}

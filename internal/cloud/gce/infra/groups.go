@@ -67,7 +67,9 @@ func (g *graph) manager(group cloud.Group, zone, template string) engine.ID {
 		get: func(ctx context.Context) api.Getter[compute.InstanceGroupManager] {
 			return g.InstanceGroupManagers.Get(g.Project, zone, name).Context(ctx)
 		},
-		insert: func(ctx context.Context) api.Call { return g.InstanceGroupManagers.Insert(g.Project, zone, &want).Context(ctx) },
+		insert: func(ctx context.Context) api.Call {
+			return g.InstanceGroupManagers.Insert(g.Project, zone, &want).Context(ctx)
+		},
 		update: func(have *compute.InstanceGroupManager) ([]step, error) {
 			patch := settings
 			patch.Fingerprint = have.Fingerprint

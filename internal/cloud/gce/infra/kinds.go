@@ -119,7 +119,9 @@ func (c *cluster) kinds(instances string) []*kind {
 		},
 		{
 			kindBackendService, aggregated(c.BackendServices.AggregatedList(p),
-				func(l *compute.BackendServiceAggregatedList) map[string]compute.BackendServicesScopedList { return l.Items },
+				func(l *compute.BackendServiceAggregatedList) map[string]compute.BackendServicesScopedList {
+					return l.Items
+				},
 				func(s compute.BackendServicesScopedList) []*compute.BackendService { return s.BackendServices }),
 			regionalOr(scoped(p, c.RegionBackendServices.Delete), global(p, c.BackendServices.Delete)),
 		},
@@ -131,13 +133,17 @@ func (c *cluster) kinds(instances string) []*kind {
 		},
 		{
 			kindForwardingRule, aggregated(c.ForwardingRules.AggregatedList(p),
-				func(l *compute.ForwardingRuleAggregatedList) map[string]compute.ForwardingRulesScopedList { return l.Items },
+				func(l *compute.ForwardingRuleAggregatedList) map[string]compute.ForwardingRulesScopedList {
+					return l.Items
+				},
 				func(s compute.ForwardingRulesScopedList) []*compute.ForwardingRule { return s.ForwardingRules }),
 			scoped(p, c.ForwardingRules.Delete),
 		},
 		{
 			kindInstanceGroup, aggregated(c.InstanceGroups.AggregatedList(p),
-				func(l *compute.InstanceGroupAggregatedList) map[string]compute.InstanceGroupsScopedList { return l.Items },
+				func(l *compute.InstanceGroupAggregatedList) map[string]compute.InstanceGroupsScopedList {
+					return l.Items
+				},
 				func(s compute.InstanceGroupsScopedList) []*compute.InstanceGroup { return s.InstanceGroups }),
 			scoped(p, c.InstanceGroups.Delete),
 		},

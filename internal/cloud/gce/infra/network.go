@@ -40,8 +40,12 @@ func (g *graph) network() {
 		want := &compute.Network{Name: g.networkName(), Description: g.mark(), ForceSendFields: []string{"AutoCreateSubnetworks"}}
 		g.add(&resource[compute.Network]{
 			cluster: g.cluster, id: id(kindNetwork, want.Name), want: want,
-			view:   func(n *compute.Network) *compute.Network { return &compute.Network{AutoCreateSubnetworks: n.AutoCreateSubnetworks} },
-			get:    func(ctx context.Context) api.Getter[compute.Network] { return g.Networks.Get(g.Project, want.Name).Context(ctx) },
+			view: func(n *compute.Network) *compute.Network {
+				return &compute.Network{AutoCreateSubnetworks: n.AutoCreateSubnetworks}
+			},
+			get: func(ctx context.Context) api.Getter[compute.Network] {
+				return g.Networks.Get(g.Project, want.Name).Context(ctx)
+			},
 			insert: func(ctx context.Context) api.Call { return g.Networks.Insert(g.Project, want).Context(ctx) },
 		})
 	}
@@ -65,7 +69,9 @@ func (g *graph) network() {
 
 func (g *graph) inNetwork() []engine.ID { return g.declared(id(kindNetwork, g.networkName())) }
 
-func (g *graph) inSubnet(s spec.Subnet) []engine.ID { return g.declared(id(kindSubnet, g.subnetName(s))) }
+func (g *graph) inSubnet(s spec.Subnet) []engine.ID {
+	return g.declared(id(kindSubnet, g.subnetName(s)))
+}
 
 func (g *graph) subnetwork(subnet spec.Subnet) {
 	name := g.subnetName(subnet)
@@ -79,7 +85,9 @@ func (g *graph) subnetwork(subnet spec.Subnet) {
 		get: func(ctx context.Context) api.Getter[compute.Subnetwork] {
 			return g.Subnetworks.Get(g.Project, g.region, name).Context(ctx)
 		},
-		insert: func(ctx context.Context) api.Call { return g.Subnetworks.Insert(g.Project, g.region, want).Context(ctx) },
+		insert: func(ctx context.Context) api.Call {
+			return g.Subnetworks.Insert(g.Project, g.region, want).Context(ctx)
+		},
 		update: func(have *compute.Subnetwork) (steps []step, err error) {
 			if have.IpCidrRange != want.IpCidrRange {
 				from, _ := netip.ParsePrefix(have.IpCidrRange)
@@ -131,7 +139,9 @@ func (g *graph) router(subnets []spec.Subnet) {
 			}
 			return view
 		},
-		get:    func(ctx context.Context) api.Getter[compute.Router] { return g.Routers.Get(g.Project, g.region, name).Context(ctx) },
+		get: func(ctx context.Context) api.Getter[compute.Router] {
+			return g.Routers.Get(g.Project, g.region, name).Context(ctx)
+		},
 		insert: func(ctx context.Context) api.Call { return g.Routers.Insert(g.Project, g.region, want).Context(ctx) },
 		update: func(*compute.Router) ([]step, error) {
 			return []step{call(func(ctx context.Context) api.Call {

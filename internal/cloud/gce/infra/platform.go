@@ -8,9 +8,11 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/keelson/keelson/internal/asset"
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/cloud/gce/addon"
 	"github.com/keelson/keelson/internal/cloud/gce/api"
+	"github.com/keelson/keelson/internal/nodeconfig"
 	"github.com/keelson/keelson/internal/state"
 	"github.com/keelson/keelson/internal/store/gcs"
 )
@@ -46,6 +48,11 @@ func (c *cluster) Platform(ctx context.Context) (cloud.Platform, error) {
 	}
 	if address, err := netip.ParseAddr(server.Hostname()); err == nil {
 		platform.MetadataCIDRs = []string{netip.PrefixFrom(address, address.BitLen()).String()}
+	}
+	if c.spec.IAM.AllowContainerRegistry {
+		platform.CredentialProvider = &nodeconfig.CredentialProvider{
+			Name: asset.GCPProvider, MatchImages: []string{"gcr.io", "*.gcr.io", "*.pkg.dev"}, Args: []string{"get-credentials"},
+		}
 	}
 	if c.spec.CloudConfig.GCEServiceAccount != "" {
 		fmt.Fprintln(c.progress, "Warning: with gceServiceAccount all machines share one account, so a worker can read the cluster's keys.")

@@ -67,7 +67,7 @@ type cluster struct {
 	storeURL string
 	settings metadata.Settings
 	progress io.Writer
-	growing sync.Mutex
+	growing  sync.Mutex
 }
 
 // Connect implements cloud.Provider.

@@ -184,5 +184,5 @@ func (s *Service) Notice(ctx context.Context) (report.Notice, error) {
 	if s.preempted.IsZero() {
 		s.preempted = time.Now()
 	}
-	return report.Notice{Kind: "preemption", Deadline: s.preempted.Add(PreemptionNotice)}, nil
+	return report.Notice{Kind: report.NoticeSpot, Deadline: s.preempted.Add(PreemptionNotice)}, nil
 }
