@@ -91,10 +91,10 @@ func (a *Agent) join(ctx context.Context, c *connection, lookUp bool) error {
 	r := a.record.Get()
 	options := wire.AgentOptions{UID: a.Boot.UID, MachineID: r.Self.ID, Key: a.key, Prove: a.Metadata.Prove}
 	if local {
-		r.Balancer = "127.0.0.1"
+		r.Protokube = "127.0.0.1"
 		options.LocalSecret = func() ([]byte, error) { return os.ReadFile(a.Host.Path(wire.LocalSecretPath)) }
 	}
-	if options.Address = net.JoinHostPort(r.Balancer, strconv.Itoa(nodeconfig.ProtokubePort)); options.Address != c.address {
+	if options.Address = net.JoinHostPort(cmp.Or(r.Protokube, r.Balancer), strconv.Itoa(nodeconfig.ProtokubePort)); options.Address != c.address {
 		client, err := a.Dial(options)
 		if err != nil {
 			return err
@@ -149,7 +149,9 @@ func (a *Agent) readJoinFile(ctx context.Context) (err error) {
 	if err := versioned.Decode(data, nodeconfig.Version, &join); err != nil {
 		return err
 	}
-	a.update(func(r *record.Record) { r.CA, r.Balancer = join.CA, cmp.Or(join.Balancer, r.Balancer) })
+	a.update(func(r *record.Record) {
+		r.CA, r.Balancer, r.Protokube = join.CA, cmp.Or(join.Balancer, r.Balancer), cmp.Or(join.Protokube, r.Protokube)
+	})
 	return nil
 }
 

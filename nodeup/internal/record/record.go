@@ -42,7 +42,9 @@ type Record struct {
 	Identity wire.Identity `json:"identity,omitzero"`
 	// Balancer and CA say where protokube is, and how to recognise it.
 	Balancer string `json:"balancer,omitempty"`
-	CA       string `json:"ca,omitempty"`
+	// Protokube, if set, is the balancer's address for protokube alone.
+	Protokube string `json:"protokube,omitempty"`
+	CA        string `json:"ca,omitempty"`
 	// Etcd is set only on a machine with the role APIServer.
 	Etcd *wire.EtcdAddresses `json:"etcd,omitempty"`
 	// Trust is the latest that was announced. Credentials follow it.
