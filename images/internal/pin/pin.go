@@ -55,3 +55,11 @@ func (v Versions) Image(name string) string {
 	}
 	return Registry + name + ":v" + strings.ReplaceAll(v.Kubernetes, "+", "_") // A tag cannot hold a plus.
 }
+
+// GCPProviderDigest is that of the pinned GCPProvider, whose release has no checksum file.
+func GCPProviderDigest(arch string) string {
+	return map[string]string{
+		"amd64": "b5852509ab5c950485794afd49a3fd1c3d6166db988c15b683d2373b7055300f",
+		"arm64": "510aee27ef32a27b76e461e9084719365210d56166057b37db290a72dfecbffa",
+	}[arch]
+}

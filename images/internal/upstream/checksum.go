@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keelson/keelson/images/internal/pin"
 	"github.com/keelson/keelson/internal/asset"
 )
 
@@ -24,6 +25,10 @@ var digestPattern = regexp.MustCompile(`^[0-9a-fA-F]{64}$`)
 
 // Checksums downloads the checksum file, and returns its text and the digest that it gives for f.
 func (f File) Checksums(ctx context.Context) (text, digest string, err error) {
+	if f.Asset.Name == asset.GCPProvider && strings.HasPrefix(f.URL, artifacts) {
+		digest = pin.GCPProviderDigest(f.Asset.Arch)
+		return digest + "\n", digest, nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, checksumTimeout)
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, f.ChecksumURL, nil)
