@@ -1,0 +1,68 @@
+package gce
+
+import (
+	"testing"
+
+	"google.golang.org/api/compute/v1"
+
+	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/cloud/cloudtest"
+	"github.com/keelson/keelson/pkg/spec"
+	"github.com/keelson/keelson/tests/internal/fakegce"
+)
+
+func TestConformance(t *testing.T) {
+	f := newFixture(t)
+	model, err := cloudtest.ModelOf(t, f.connect(), f.cluster, f.groups)
+	f.must(err)
+	cloudtest.Run(t, cloudtest.Cloud{
+		Model: model,
+		Connect: func(_ *testing.T, uid string) cloud.Infra {
+			other := *f
+			other.uid = uid
+			return other.connect()
+		},
+		On: func(_ *testing.T, m cloud.Machine) (cloud.Control, cloud.Metadata) { return f.on(m) },
+	})
+	if left, denied := f.fake.Left(), f.fake.Denied(); len(left)+len(denied) > 0 {
+		t.Errorf("left: %q; denied: %q", left, denied)
+	}
+}
+
+func TestEachHonouredFieldChangesTheCloud(t *testing.T) {
+	f := in(t, fakegce.Start(t, fakegce.Options{PageSize: 500}), "demo.example.com")
+	f.fake.AddZone(project, "outside", "example.com.", "public")
+	f.do(f.hand.Networks.Insert(project, &compute.Network{Name: "theirs", ForceSendFields: []string{"AutoCreateSubnetworks"}}))
+	f.do(f.hand.Subnetworks.Insert(project, region, &compute.Subnetwork{Name: "theirs", Network: global + "networks/theirs", IpCidrRange: "10.9.0.0/20"}))
+	f.set(`subnets: [{name: main, region: us-central1, type: Private}, {name: other, type: Public}]`)
+	f.workers().Subnets, f.workers().Volumes = []string{"other"}, []spec.Volume{{Device: "/dev/disk/by-id/google-data"}}
+	hyperdisk := func(path string) map[string]string { return map[string]string{path: "hyperdisk-balanced"} }
+	withZone := map[string]string{"spec.dnsZone": "outside", "spec.topology.dns.type": "Public"}
+	const member = "spec.etcdClusters.etcdMembers.volume"
+	cloudtest.RunFields(t, cloudtest.Fields{
+		Provider: f.provider(), Cluster: f.cluster, Groups: f.groups,
+		Observe: func(t *testing.T, cluster *spec.Cluster, groups []*spec.InstanceGroup) (string, error) {
+			connected, err := f.provider().Connect(t.Context(), cloud.Ref{Name: cluster.Metadata.Name, UID: f.uid, StoreURL: f.store, Spec: cluster})
+			if err != nil {
+				return "", err
+			}
+			return cloudtest.Planned(t, connected, cluster, groups)
+		},
+		Values: map[string][]string{
+			"spec.project": {"other-project"}, "spec.networkID": {"theirs"}, "spec.subnets.id": {"theirs"}, "spec.dnsZone": {"outside"},
+			"spec.subnets.cidr": {"10.1.0.0/16"}, "spec.subnets.egress": {"External"}, "spec.api.loadBalancer.subnets.name": {"other"},
+			"spec.kubernetesApiAccess": {"[10.1.0.0/16]"}, "spec.sshAccess": {"[10.1.0.0/16]"}, "spec.nodePortAccess": {"[10.1.0.0/16]"},
+			"spec.cloudConfig.gceServiceAccount": {"default"}, member + "Size": {"30"}, member + "Type": {"pd-balanced"},
+			"group.image": {"debian-cloud/family/debian-12"}, "group.machineType": {"e2-small"}, "group.subnets": {"[main]"}, "group.zones": {"[" + zoneB + "]"},
+			"group.rootVolumeSize": {"30"}, "group.volumes.size": {"30"}, "group.volumes.device": {"/dev/disk/by-id/google-other"},
+		},
+		Given: map[string]map[string]string{
+			"spec.subnets.id": {"spec.networkID": "theirs"}, "spec.dnsZone": {"spec.topology.dns.type": "Public"},
+			"spec.topology.dns.type": {"spec.dnsZone": "outside"}, "spec.api.dns": {"spec.dnsZone": "outside"},
+			"spec.api.loadBalancer.useForInternalApi": withZone,
+			member + "Iops": hyperdisk(member + "Type"), member + "Throughput": hyperdisk(member + "Type"),
+			"group.rootVolumeIops": hyperdisk("group.rootVolumeType"), "group.rootVolumeThroughput": hyperdisk("group.rootVolumeType"),
+			"group.volumes.iops": hyperdisk("group.volumes.type"), "group.volumes.throughput": hyperdisk("group.volumes.type"),
+		},
+	}, "spec.subnets.zone")
+}
