@@ -1,12 +1,14 @@
 package gce
 
 import (
+	"strings"
 	"testing"
 
 	"google.golang.org/api/compute/v1"
 
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/cloud/cloudtest"
+	"github.com/keelson/keelson/internal/cloud/gce/infra"
 	"github.com/keelson/keelson/pkg/spec"
 	"github.com/keelson/keelson/tests/internal/fakegce"
 )
@@ -29,6 +31,16 @@ func TestConformance(t *testing.T) {
 	}
 }
 
+// inAnyRegion moves the groups' zones along with the first subnet's region, as whoever changes that must.
+type inAnyRegion struct{ *infra.Provider }
+
+func (p inAnyRegion) Complete(cluster *spec.Cluster, groups []*spec.InstanceGroup) error {
+	for _, g := range groups {
+		g.Spec.Zones[0] = strings.Replace(g.Spec.Zones[0], region, cluster.Spec.Subnets[0].Region, 1)
+	}
+	return p.Provider.Complete(cluster, groups)
+}
+
 func TestEachHonouredFieldChangesTheCloud(t *testing.T) {
 	f := in(t, fakegce.Start(t, fakegce.Options{PageSize: 500}), "demo.example.com")
 	f.fake.AddZone(project, "outside", "example.com.", "public")
@@ -40,7 +52,7 @@ func TestEachHonouredFieldChangesTheCloud(t *testing.T) {
 	withZone := map[string]string{"spec.dnsZone": "outside", "spec.topology.dns.type": "Public"}
 	const member = "spec.etcdClusters.etcdMembers.volume"
 	cloudtest.RunFields(t, cloudtest.Fields{
-		Provider: f.provider(), Cluster: f.cluster, Groups: f.groups,
+		Provider: inAnyRegion{f.provider()}, Cluster: f.cluster, Groups: f.groups,
 		Observe: func(t *testing.T, cluster *spec.Cluster, groups []*spec.InstanceGroup) (string, error) {
 			connected, err := f.provider().Connect(t.Context(), cloud.Ref{Name: cluster.Metadata.Name, UID: f.uid, StoreURL: f.store, Spec: cluster})
 			if err != nil {
@@ -49,7 +61,7 @@ func TestEachHonouredFieldChangesTheCloud(t *testing.T) {
 			return cloudtest.Planned(t, connected, cluster, groups)
 		},
 		Values: map[string][]string{
-			"spec.project": {"other-project"}, "spec.networkID": {"theirs"}, "spec.subnets.id": {"theirs"}, "spec.dnsZone": {"outside"},
+			"spec.subnets.region": {"europe-west1"}, "spec.project": {"other-project"}, "spec.networkID": {"theirs"}, "spec.subnets.id": {"theirs"}, "spec.dnsZone": {"outside"},
 			"spec.subnets.cidr": {"10.1.0.0/16"}, "spec.subnets.egress": {"External"}, "spec.api.loadBalancer.subnets.name": {"other"},
 			"spec.kubernetesApiAccess": {"[10.1.0.0/16]"}, "spec.sshAccess": {"[10.1.0.0/16]"}, "spec.nodePortAccess": {"[10.1.0.0/16]"},
 			"spec.cloudConfig.gceServiceAccount": {"default"}, member + "Size": {"30"}, member + "Type": {"pd-balanced"},
@@ -57,7 +69,8 @@ func TestEachHonouredFieldChangesTheCloud(t *testing.T) {
 			"group.rootVolumeSize": {"30"}, "group.volumes.size": {"30"}, "group.volumes.device": {"/dev/disk/by-id/google-other"},
 		},
 		Given: map[string]map[string]string{
-			"spec.subnets.id": {"spec.networkID": "theirs"}, "spec.dnsZone": {"spec.topology.dns.type": "Public"},
+			"spec.subnets.name": {"spec.subnets": "[{name: spare, region: us-central1}, {name: main}, {name: other}]"},
+			"spec.subnets.id":   {"spec.networkID": "theirs"}, "spec.dnsZone": {"spec.topology.dns.type": "Public"},
 			"spec.topology.dns.type": {"spec.dnsZone": "outside"}, "spec.api.dns": {"spec.dnsZone": "outside"},
 			"spec.api.loadBalancer.useForInternalApi": withZone,
 			member + "Iops": hyperdisk(member + "Type"), member + "Throughput": hyperdisk(member + "Type"),

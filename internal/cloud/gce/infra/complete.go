@@ -65,9 +65,6 @@ func (*Provider) Complete(cluster *spec.Cluster, groups []*spec.InstanceGroup) e
 	if account := s.CloudConfig.GCEServiceAccount; account != "" && !validAccount.MatchString(account) {
 		p.add("spec.cloudConfig.gceServiceAccount", "must be a service account's email address, or default, not %.80q", account)
 	}
-	if name := s.CloudControllerManager.Text("cloudProvider"); name != "" && name != "gce" {
-		p.add("spec.cloudControllerManager.cloudProvider", "must be gce, not %.80q", name)
-	}
 	p.labels("spec.cloudLabels", s.CloudLabels, 0)
 	for path, ranges := range map[string][]string{
 		"spec.kubernetesApiAccess": s.KubernetesAPIAccess, "spec.sshAccess": s.SSHAccess, "spec.nodePortAccess": s.NodePortAccess,
