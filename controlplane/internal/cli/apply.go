@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -71,8 +72,17 @@ func (a *app) applied(in input, prune bool) ([]*document.Document, error) {
 	return docs, nil
 }
 
+func needsSecret(docs []*document.Document) bool {
+	set, _ := cluster.Parse(docs, cluster.Options{})
+	return set.Cluster.Spec.EncryptionConfig
+}
+
 // updateTo is updateCluster for documents that are not stored yet, and will be only with --yes.
 func (a *app) updateTo(ctx context.Context, stored *specstore.Spec, docs []*document.Document, opts updateOptions) error {
+	if len(stored.Documents) == 0 && needsSecret(docs) {
+		return errors.New("spec.encryptionConfig needs a secret, which only a stored cluster can have: store the spec with `keelson create` " +
+			"and no --yes, run `keelson create secret encryptionconfig -f FILE`, and then run this again")
+	}
 	c, err := stored.Preview(docs)
 	if err != nil {
 		return err

@@ -72,6 +72,10 @@ func (a *app) createCluster(ctx context.Context, name string, docs []*document.D
 			fmt.Fprintf(a.Stderr, "Warning: this release cannot build clusters on %s, so there is no plan.\n", cloud)
 			return nil
 		}
+		if needsSecret(docs) {
+			fmt.Fprintf(a.Stderr, "Before that, run: keelson create secret encryptionconfig %s -f FILE\n", name)
+			return nil
+		}
 	}
 	return a.updateTo(ctx, stored, docs, opts)
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/keelson/keelson/controlplane/internal/document"
 	"github.com/keelson/keelson/controlplane/internal/schema"
@@ -34,6 +35,9 @@ func Edit(d *document.Document, version string, sets, unsets []string) error {
 		path, value, ok := strings.Cut(item, "=")
 		if !ok {
 			return fmt.Errorf("--set %s: write PATH=VALUE", item)
+		}
+		if !utf8.ValidString(item) {
+			return fmt.Errorf("--set %q: is not UTF-8 text", path)
 		}
 		steps, inverted, err := yamlPath(KindOf(d), path)
 		if on, notBool := strconv.ParseBool(value); inverted && notBool == nil {
