@@ -46,7 +46,7 @@ func (c *Cluster) RESTConfig(ctx context.Context) (*rest.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &rest.Config{
+	return redialAfterTimeouts(&rest.Config{
 		Host: "https://" + outputs.API,
 		TLSClientConfig: rest.TLSClientConfig{
 			ServerName: nodeconfig.APIName(c.Record.Name),
@@ -55,7 +55,7 @@ func (c *Cluster) RESTConfig(ctx context.Context) (*rest.Config, error) {
 		UserAgent: "keelson",
 		QPS:       200,
 		Burst:     400,
-	}, nil
+	}), nil
 }
 
 // Kube returns a client of the Kubernetes API.

@@ -1,0 +1,37 @@
+package access
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"time"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/connrotation"
+)
+
+// redialAfterTimeouts drops a config's connections whenever a call is not answered in time. An API server that has
+// lost its etcd member keeps its connections alive and answers nothing, and a balancer steers only new ones.
+func redialAfterTimeouts(config *rest.Config) *rest.Config {
+	dialer := connrotation.NewDialer((&net.Dialer{Timeout: 30 * time.Second}).DialContext)
+	config.Dial = dialer.DialContext
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return redialer{next, dialer} })
+	return config
+}
+
+type redialer struct {
+	next   http.RoundTripper
+	dialer *connrotation.Dialer
+}
+
+func (r redialer) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := r.next.RoundTrip(req)
+	deadline, limited := req.Context().Deadline()
+	switch {
+	case err == nil && resp.StatusCode == http.StatusGatewayTimeout,
+		errors.Is(err, context.DeadlineExceeded), err != nil && limited && !time.Now().Before(deadline):
+		r.dialer.CloseAll()
+	}
+	return resp, err
+}
