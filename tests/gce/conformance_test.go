@@ -19,8 +19,8 @@ func TestConformance(t *testing.T) {
 	f.must(err)
 	cloudtest.Run(t, cloudtest.Cloud{
 		Model: model,
-		Connect: func(_ *testing.T, uid string) cloud.Infra {
-			other := *f
+		Connect: func(t *testing.T, uid string) cloud.Infra {
+			other := f.with(t)
 			other.uid = uid
 			return other.connect()
 		},

@@ -112,7 +112,7 @@ func TestAnExistingNetworkAndANeighbourInItAreUntouched(t *testing.T) {
 	if changes := neighbour.plan(); len(changes) > 0 {
 		t.Errorf("the neighbour now needs %+v", changes)
 	}
-	if slices.ContainsFunc(fake.Calls()[3:], func(call fakegce.Call) bool { return call.Write && strings.Contains(call.Path, "/theirs") }) {
+	if slices.ContainsFunc(fake.Calls(), func(call fakegce.Call) bool { return call.Write && strings.Contains(call.Path, "/theirs") }) {
 		t.Error("the existing network or subnet was written to")
 	}
 }

@@ -40,6 +40,7 @@ type fixture struct {
 	hand    *api.Client
 	uid     string
 	store   string
+	keys    []string
 	cluster *spec.Cluster
 	groups  []*spec.InstanceGroup
 }
@@ -67,6 +68,13 @@ etcdClusters: [{name: main, etcdMembers: [{name: a, instanceGroup: control-plane
 	f.hand, err = api.New(t.Context(), http.DefaultClient, fake.URL, project, f.names())
 	f.must(err)
 	return f
+}
+
+// with returns the same cluster for use in a subtest.
+func (f *fixture) with(t *testing.T) *fixture {
+	sub := *f
+	sub.T = t
+	return &sub
 }
 
 func (f *fixture) must(err error) {
@@ -118,6 +126,7 @@ func (f *fixture) try(ctx context.Context, planOnly bool) (engine.Results, error
 	if err != nil {
 		return nil, err
 	}
+	model.SSHKeys = f.keys
 	wanted, err := connected.Resources(ctx, model)
 	if err != nil {
 		return nil, err

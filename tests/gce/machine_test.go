@@ -138,6 +138,7 @@ func TestWhoMayReadTheStore(t *testing.T) {
 	}
 
 	t.Run("user-data fetches with the machine's token", func(t *testing.T) {
+		f := f.with(t)
 		provider := f.provider()
 		provider.Metadata = f.fake.MetadataURL(worker.Node)
 		connected, err := provider.Connect(t.Context(), cloud.Ref{Name: f.cluster.Metadata.Name, UID: f.uid, StoreURL: f.store, Spec: f.cluster})
@@ -159,7 +160,8 @@ func TestWhoMayReadTheStore(t *testing.T) {
 		}
 	})
 
-	t.Run("old accounts keep their rights until their machines are replaced", func(*testing.T) {
+	t.Run("old accounts keep their rights until their machines are replaced", func(t *testing.T) {
+		f := f.with(t)
 		f.set(`cloudConfig: {gceServiceAccount: default}`)
 		f.update()
 		f.must(errors.Join(read(keeper, "keys.json"), read(worker, "assets/nodeup")))

@@ -289,7 +289,7 @@ func TestWhatCannotWorkIsRefusedBeforeTheFirstWrite(t *testing.T) {
 		"belongs to another cluster named":   func(f *fixture) { f.update(); f.uid = "fedcba9876543210" },
 		"a record for api.demo.example.com. that is not this cluster's": func(f *fixture) {
 			f.everything().update()
-			f.cluster.Metadata.Name = "other.example.com"
+			f.cluster.Metadata.Name, f.uid = "other.example.com", "fedcba9876543210"
 		},
 	} {
 		t.Run(words, func(t *testing.T) {
@@ -334,6 +334,7 @@ func TestTemplates(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t).everything()
 	f.set(`cloudConfig: {gceUseStartupScript: true}`)
+	f.keys = []string{"ssh-ed25519 AAAA"}
 	f.workers().GCPProvisioningModel, f.workers().MachineType = "SPOT", "c4a-standard-4"
 	f.update()
 	for _, template := range fakegce.List[compute.InstanceTemplate](f.fake, "instanceTemplates") {
@@ -341,7 +342,8 @@ func TestTemplates(t *testing.T) {
 		group, root := p.Labels["k8s-io-instance-group"], p.Disks[0].InitializeParams
 		for what, holds := range map[string]bool{
 			"it is shielded":                      p.ShieldedInstanceConfig.EnableVtpm && p.ShieldedInstanceConfig.EnableIntegrityMonitoring,
-			"it boots by startup-script":          len(p.Metadata.Items) == 1 && p.Metadata.Items[0].Key == "startup-script",
+			"it boots by startup-script":          len(p.Metadata.Items) == 2 && p.Metadata.Items[1].Key == "startup-script",
+			"it has the SSH key":                  *p.Metadata.Items[0].Value == "ubuntu:ssh-ed25519 AAAA\n",
 			"the image's family is pinned":        strings.HasSuffix(root.SourceImage, "-v20260101"),
 			"only a bastion has a public address": (len(p.NetworkInterfaces[0].AccessConfigs) > 0) == (group == "bastions"),
 			"only a bastion has no account":       (len(p.ServiceAccounts) == 0) == (group == "bastions"),
