@@ -81,7 +81,8 @@ func leaves(c *nodeconfig.Config) (map[string]string, error) {
 		if a.Format == asset.Image {
 			kind = "image"
 		}
-		out[kind+"."+a.Name] += fmt.Sprintf("%s sha256:%.12s", a.Version, a.SHA256)
+		name, value := Asset(a)
+		out[kind+"."+name] += value
 	}
 	for _, f := range c.Host.Files {
 		out["file."+f.Path+".content"] = "=" + string(f.Content)
@@ -105,6 +106,15 @@ func leaves(c *nodeconfig.Config) (map[string]string, error) {
 		}
 	}
 	return out, nil
+}
+
+// Asset returns an asset as a field. An image's tag goes into the value, so that a new version is one difference.
+func Asset(a asset.Asset) (name, value string) {
+	name, version := a.Name, a.Version
+	if colon := strings.LastIndex(name, ":"); colon > strings.LastIndex(name, "/") {
+		name, version = name[:colon], name[colon+1:]
+	}
+	return name, fmt.Sprintf("%s sha256:%.12s", version, a.SHA256)
 }
 
 func least(f engine.Field, settings string) Action {

@@ -18,7 +18,7 @@ func base() *config {
 	return &config{
 		KubernetesVersion: "1.33.4",
 		Assets: []asset.Asset{
-			{Name: asset.Nodeup, SHA256: "a"}, {Name: asset.Kubectl, SHA256: "b"}, {Name: "pause", SHA256: "c", Format: asset.Image},
+			{Name: asset.Nodeup, SHA256: "a"}, {Name: asset.Kubectl, SHA256: "b"}, {Name: "pause:1", SHA256: "c", Format: asset.Image},
 		},
 		Node: nodeconfig.Node{Labels: map[string]string{"tier": "web"}, Taints: []nodeconfig.Taint{{Key: "a", Effect: "NoSchedule"}, {Key: "b", Effect: "NoSchedule"}}},
 		Host: nodeconfig.Host{Files: []nodeconfig.File{
@@ -48,7 +48,7 @@ func TestLeastAction(t *testing.T) {
 		"a sysctl":               {func(c *config) { c.Host.Sysctls = map[string]string{"vm.swappiness": "1"} }, Live, "host.sysctls.vm.swappiness"},
 		"a registry mirror":      {func(c *config) { c.Containerd.RegistryMirrors = map[string][]string{"*": {"https://m"}} }, Live, "containerd.registryMirrors.*[0]"},
 		"kubectl":                {func(c *config) { c.Assets[1].SHA256 = "new" }, Live, "program.kubectl"},
-		"a preloaded image":      {func(c *config) { c.Assets[2].SHA256 = "new" }, Live, "image.pause"},
+		"a preloaded image":      {func(c *config) { c.Assets[2].Name = "pause:2" }, Live, "image.pause"},
 		"certificate lifetime":   {func(c *config) { c.CertificateLifetime = time.Hour }, Live, "certificateLifetime"},
 
 		"a file the API server reads": {edit(1), Restart, "file./srv/audit.yaml.content"},

@@ -55,7 +55,8 @@ func describe(r, other *state.Revision) (map[string]string, error) {
 			continue
 		}
 		for _, a := range group.Config.Assets {
-			fields["asset/"+a.Name+"/"+a.Arch] = fmt.Sprintf("%s sha256:%.12s", a.Version, a.SHA256)
+			name, value := change.Asset(a)
+			fields["asset/"+name+"/"+a.Arch] = value
 		}
 		if ref := group.Config.Containerd.Credentials; ref != nil {
 			fields["secret/"+ref.Name] = ref.ID
