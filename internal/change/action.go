@@ -82,7 +82,7 @@ func leaves(c *nodeconfig.Config) (map[string]string, error) {
 			kind = "image"
 		}
 		name, value := Asset(a)
-		out[kind+"."+name] += value
+		out[kind+"."+name] = strings.TrimPrefix(out[kind+"."+name]+", "+value, ", ")
 	}
 	for _, f := range c.Host.Files {
 		out["file."+f.Path+".content"] = "=" + string(f.Content)

@@ -44,6 +44,7 @@ func TestRollUpgrade(t *testing.T) {
 	if marked := rollMarks(c); len(marked) > 0 {
 		t.Errorf("cordons or taints are left: %v", marked)
 	}
+	rollRun(c, 0, "reconcile cluster --detailed-exitcode")
 	rollRun(c, 0, "etcd backups", "before the upgrade")
 	rollRun(c, 1, "rollback --yes", "an API server's minor version cannot go back")
 

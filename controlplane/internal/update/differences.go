@@ -5,6 +5,8 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
+	"slices"
+	"strings"
 
 	"github.com/keelson/keelson/internal/change"
 	"github.com/keelson/keelson/internal/engine"
@@ -37,6 +39,7 @@ func describe(r, other *state.Revision) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	assets := map[string][]string{}
 	for name, group := range r.Groups {
 		root := "instancegroup/" + name
 		if _, ok := other.Groups[name]; !ok {
@@ -56,7 +59,7 @@ func describe(r, other *state.Revision) (map[string]string, error) {
 		}
 		for _, a := range group.Config.Assets {
 			name, value := change.Asset(a)
-			fields["asset/"+name+"/"+a.Arch] = value
+			assets["asset/"+name+"/"+a.Arch] = append(assets["asset/"+name+"/"+a.Arch], value)
 		}
 		if ref := group.Config.Containerd.Credentials; ref != nil {
 			fields["secret/"+ref.Name] = ref.ID
@@ -64,6 +67,9 @@ func describe(r, other *state.Revision) (map[string]string, error) {
 		if control := group.Config.Control; control != nil {
 			fields["secret/"+control.Encryption.Name] = control.Encryption.ID
 		}
+	}
+	for path, values := range assets {
+		fields[path] = strings.Join(slices.Compact(slices.Sorted(slices.Values(values))), ", ")
 	}
 	for name, content := range r.Addons {
 		if name != "channel.yaml" {

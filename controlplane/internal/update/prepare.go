@@ -1,6 +1,7 @@
 package update
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/base64"
@@ -8,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/keelson/keelson/controlplane/internal/access"
 	"github.com/keelson/keelson/controlplane/internal/chart"
@@ -15,7 +17,9 @@ import (
 	"github.com/keelson/keelson/controlplane/internal/compile"
 	"github.com/keelson/keelson/controlplane/internal/document"
 	"github.com/keelson/keelson/images"
+	"github.com/keelson/keelson/internal/asset"
 	"github.com/keelson/keelson/internal/cache"
+	"github.com/keelson/keelson/internal/change"
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/state"
 	"github.com/keelson/keelson/internal/wire"
@@ -111,6 +115,33 @@ func (u *Update) resolveAssets(ctx context.Context, in *compile.Input) error {
 		return err
 	}
 	u.Bundle = in.Bundle
+	return u.keepProxyImage(ctx, in.Bundle)
+}
+
+// keepProxyImage adds the kube-proxy from before the last upgrade to a bundle that carries its images. Machines of
+// the new version run that one until the roll ends, and have no registry to pull it from.
+func (u *Update) keepProxyImage(ctx context.Context, bundle *images.Bundle) error {
+	if u.Previous == nil {
+		return nil
+	}
+	held, err := u.cluster.Revision(ctx, cmp.Or(u.Assignments.AddonsHeld, u.Previous.Number))
+	if err != nil {
+		return err
+	}
+	repository, _ := change.Asset(asset.Asset{Name: bundle.Images.Proxy})
+	for _, group := range u.Previous.Groups {
+		if group.Config == nil {
+			continue
+		}
+		for _, a := range group.Config.Assets {
+			// Between upgrades it stays, so that the same spec goes on compiling to the same revision.
+			wanted := group.Config.KubernetesVersion == bundle.KubernetesVersion || a.Name == repository+":v"+held.Groups[group.Name].Versions().Kubernetes
+			has := slices.ContainsFunc(bundle.Assets, func(b asset.Asset) bool { return b.Name == a.Name })
+			if wanted && !has && strings.HasPrefix(a.Name, repository+":") {
+				bundle.Assets = append(bundle.Assets, a)
+			}
+		}
+	}
 	return nil
 }
 

@@ -80,6 +80,7 @@ func (a *Agent) graph(in inputs) ([]engine.Resource, *render.Input, error) {
 		Config: in.config, Facts: in.facts, Self: in.self, Balancer: in.balancer, Routes: in.routes.Table,
 		Credentials: in.credentials.Rendering(in.config),
 	}
+	input.Upgrading = in.lastGood != nil && in.lastGood.KubernetesVersion != in.config.KubernetesVersion
 	if in.etcd != nil {
 		input.Etcd = *in.etcd
 	}

@@ -29,6 +29,8 @@ type graph struct {
 	pods         []*staticpod.Pod
 	hooks        []system.Hook
 	base, images []engine.ID
+	// upgraded is what must not be newer than this machine's API server waits for.
+	upgraded []engine.ID
 }
 
 func (g *graph) add(resources ...engine.Resource) []engine.ID {
@@ -47,7 +49,7 @@ func (g *graph) build() (err error) {
 	if g.hooks, err = system.Hooks(g.in.Config.Host, containerd.FullName); err != nil {
 		return err
 	}
-	for _, step := range []func() error{g.addHost, g.addRuntime, g.addKubelet} {
+	for _, step := range []func() error{g.addHost, g.addRuntime, g.addUpgradeGate, g.addKubelet} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -116,7 +118,7 @@ func (g *graph) addRuntime() error {
 // on a worker once the API answers, and on the control plane once it can start the API server at once.
 func (g *graph) addKubelet() error {
 	id := host.UnitID(kubelet.Unit)
-	needs := system.MountIDs(g.in.Config.Host)
+	needs := slices.Concat(system.MountIDs(g.in.Config.Host), g.upgraded)
 	if !g.made(id) {
 		needs = slices.Concat(g.base, g.hooksBefore(kubelet.Unit), []engine.ID{system.HostsID, network.TableID, containerd.ImageID(g.in.Config.Containerd.SandboxImage)})
 		if len(g.pods) > 0 {
@@ -153,7 +155,7 @@ func (g *graph) addPods() {
 	}))...)...)
 	restart := g.addKubeletRestart(api)
 	for _, pod := range others {
-		var needs []engine.ID
+		needs := g.upgraded
 		if !g.made(pod.ID()) {
 			needs = slices.Concat(restart, g.add(g.gates.Resource(health.Gate{
 				ID: engine.ID("gate/" + pod.Name), For: "the API server", Cause: report.APIServerFailed, Requires: []engine.ID{api.ID(), pod.Name.ID()},

@@ -38,8 +38,10 @@ type Check = health.Check
 // Input is all that a machine's resources follow from.
 type Input struct {
 	Config *nodeconfig.Config
-	Facts  facts.Facts
-	Self   cloud.Machine
+	// Upgrading is set while the config's version of Kubernetes is not the last good one.
+	Upgrading bool
+	Facts     facts.Facts
+	Self      cloud.Machine
 	// Balancer is the balancer's internal address or name.
 	Balancer string
 	Etcd     wire.EtcdAddresses
