@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/remotecommand"
+	"k8s.io/client-go/util/exec"
 
 	"github.com/keelson/keelson/controlplane/internal/diagnose"
 )
@@ -28,6 +29,8 @@ const (
 	serve = `echo "$WORD" >/scratch/index.html && echo "serving $WORD" && exec httpd -f -p 8080 -h /scratch`
 	// callTime bounds one try of a command or a request.
 	callTime = 20 * time.Second
+	// terminated is the exit code of a command that `timeout` has ended.
+	terminated = 143
 )
 
 // trial is one run of the checks.
@@ -182,7 +185,9 @@ func (t *trial) expect(ctx context.Context, in func() (*corev1.Pod, error), word
 		var stdout, stderr bytes.Buffer
 		err = executor.StreamWithContext(call, remotecommand.StreamOptions{Stdout: &stdout, Stderr: &stderr})
 		where := fmt.Sprintf("`%s` in pod %s on %s", strings.Join(command, " "), pod.Name, pod.Spec.NodeName)
-		switch {
+		switch exit, _ := errors.AsType[exec.CodeExitError](err); {
+		case exit.Code == terminated:
+			return fmt.Errorf("%s got no answer", where)
 		case call.Err() != nil: // The streams may still be writing.
 			return fmt.Errorf("%s: %w", where, call.Err())
 		case err != nil:
