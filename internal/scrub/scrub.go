@@ -78,12 +78,16 @@ func (s *Secrets) Password(value string) {
 	}
 }
 
-var fileValue = regexp.MustCompile(`[:=]\s*["']?([^\s"',]+)`)
+var (
+	fileValue = regexp.MustCompile(`[:=]\s*["']?([^\s"',]+)`)
+	// framing says what kind of file it is, in words that other files have too.
+	framing = regexp.MustCompile(`^-----|^(apiVersion: )?[a-z.]+\.k8s\.io/v\d\w*$`)
+)
 
 // File adds content of which any line, or any value in a line, may be the secret.
 func (s *Secrets) File(content []byte) {
 	part := func(text string) {
-		if text = strings.TrimSpace(text); len(text) >= minPart && !strings.HasPrefix(text, "-----") {
+		if text = strings.TrimSpace(text); len(text) >= minPart && !framing.MatchString(text) {
 			s.Password(text)
 		}
 	}
@@ -110,6 +114,9 @@ func (r *Scrubber) Text(text string) string {
 		for _, s := range shapes {
 			if slices.ContainsFunc(s.hints, func(hint string) bool { return strings.Contains(lower, hint) }) {
 				line = s.pattern.ReplaceAllStringFunc(line, func(match string) string {
+					if value := strings.TrimPrefix(match, s.pattern.ReplaceAllString(match, "${1}")); value == "true" || value == "false" {
+						return match
+					}
 					hidden := s.pattern.ReplaceAllString(match, "${1}"+Mark)
 					if strings.HasSuffix(match, "@") {
 						hidden += "@"
@@ -157,9 +164,16 @@ func hideBlobs(line string) string {
 				capitals++
 			}
 		}
-		if capitals*6 >= len(run) {
-			line = strings.Replace(line, run, Mark, 1)
+		if capitals*6 < len(run) {
+			continue
 		}
+		// The start of the run may be the end of an escape, without which JSON would break.
+		if strings.Contains(line, `\`+run) {
+			run = run[len(escape.FindString(run)):]
+		}
+		line = strings.Replace(line, run, Mark, 1)
 	}
 	return line
 }
+
+var escape = regexp.MustCompile(`^(u[0-9a-f]{4}|[nrt/])`)

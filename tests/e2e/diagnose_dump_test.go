@@ -135,7 +135,14 @@ func diagnoseDumpWithoutAPI(c *harness.Cluster, _ string, _ diagnosis, times dia
 	if times != nil {
 		times["dump-without-api"] = took
 	}
-	want := map[string]string{"index.html": "no-such-flag", "index.json": `"name": "kubernetes"`}
+	logged := false
+	for name, content := range files {
+		logged = logged || strings.Contains(name, "/kube-apiserver/") && strings.Contains(content, "no-such-flag")
+	}
+	if !logged {
+		c.T.Error("the dump lacks the API server's last words")
+	}
+	want := map[string]string{"index.html": "is not ready", "index.json": `"name": "kubernetes"`}
 	for _, instance := range c.Instances() {
 		want["machines/"+instance.ID+"/journal/kubelet.log"] = "kubelet"
 	}

@@ -92,7 +92,8 @@ var cases = []struct {
 		w.Reports.Keepers[2].Agents = append(w.Reports.Keepers[2].Agents, left)
 	}},
 	{name: "containerd, and not what runs on it", want: "ContainerdFailed w0", says: "keelson logs w0 containerd", spoil: func(w *world) {
-		w.reports("w0", w.fault(report.KubeletFailed, "no runtime"), w.fault(report.ContainerdFailed, "bad config"), w.fault(report.NoCNI, "none"))
+		w.reports("w0", w.fault(report.KubeletFailed, "no runtime"), w.fault(report.ContainerdFailed, "bad config"), w.fault(report.NoCNI, "none"),
+			w.fault(report.ContainerdFailed, "connection refused"))
 		w.Pods = append(w.Pods, Pod{Name: "kube-system/dns", Node: "node-w0", Problem: new(w.fault(report.PodNotReady, "down"))})
 		w.leader().Addons[0].Healthy = false
 	}},

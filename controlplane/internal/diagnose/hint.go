@@ -49,7 +49,7 @@ var hints = map[report.Cause]string{
 	report.RepairsPaused:        "run `nodeup resume` on the machine when the work on it is done",
 	report.RevisionFailed:       "correct the spec and roll again, or run `keelson rollback`",
 	report.AgentFailed:          "read `keelson logs {id} nodeup`, or if that cannot answer, `keelson toolbox dump --dir dump`",
-	report.AgentSilent:          "run `keelson toolbox dump --dir dump`, which falls back on the console and SSH, or replace the machine",
+	report.AgentSilent:          "run `keelson toolbox dump --dir dump --private-key KEY`, which falls back on SSH, or replace the machine",
 	report.SmokeFailed:          "the cluster is up but this feature is not; `keelson toolbox dump --dir dump` has the system pods' logs",
 	report.InProgress:           "wait, with `keelson validate cluster --wait 10m`",
 }

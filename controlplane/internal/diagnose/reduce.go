@@ -42,7 +42,10 @@ func roots(found []finding) []finding {
 	}
 	var kept []finding
 	for _, f := range found {
-		if f.fault() && !slices.ContainsFunc(found, func(root finding) bool { return root.fault() && explains(root.Cause, f.Cause) }) {
+		// What nodeup asks of a failed service fails too, in other words.
+		again := slices.Contains(services, f.Cause) && f.Cause != report.ComponentFailed &&
+			slices.ContainsFunc(kept, func(first finding) bool { return first.Cause == f.Cause })
+		if f.fault() && !again && !slices.ContainsFunc(found, func(root finding) bool { return root.fault() && explains(root.Cause, f.Cause) }) {
 			kept = append(kept, f)
 		}
 	}

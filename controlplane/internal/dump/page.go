@@ -111,6 +111,10 @@ func steps(marks []report.Mark, span time.Duration) []pageStep {
 	start, _ := extent(marks)
 	var all []pageStep
 	for _, m := range slices.SortedStableFunc(slices.Values(marks), func(a, b report.Mark) int { return a.End.Compare(b.End) }) {
+		// Of the many resources, whose names have a slash, only those that took a visible time are drawn.
+		if strings.Contains(m.Name, "/") && m.End.Sub(m.Start) < span/50 {
+			continue
+		}
 		from, to := m.Start.Sub(start).Seconds(), m.End.Sub(start).Seconds()
 		all = append(all, pageStep{m.Name, fmt.Sprintf("%.1f to %.1f s", from, to), 100 * from / span.Seconds(), 100 * max(to-from, 0) / span.Seconds()})
 	}

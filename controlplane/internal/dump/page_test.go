@@ -26,7 +26,7 @@ func TestThePageInABrowser(t *testing.T) {
 	const hostile = `</pre><script>document.body.id='run'</script><img src=x onerror="document.body.id='run'"> MARKERknown`
 	out, now, m := newFolder(t), time.Now(), machine("i-1", nodeconfig.Worker)
 	m.Problem = &report.Problem{Cause: report.HookFailed, Message: hostile}
-	m.Report.Timeline = []report.Mark{{Name: "boot", Start: now, End: now.Add(time.Second)}, {Name: hostile, Start: now.Add(time.Second), End: now.Add(4 * time.Second)}}
+	m.Report.Timeline = []report.Mark{{Name: "boot", Start: now, End: now.Add(time.Second)}, {Name: "file/brief", Start: now, End: now}, {Name: hostile, Start: now.Add(time.Second), End: now.Add(4 * time.Second)}}
 	r := &diagnose.Result{Cluster: "test.k8s.local", Time: now, Machines: []diagnose.Machine{m}, Failures: []diagnose.Failure{
 		{Type: diagnose.KindMachine, Name: m.ID, Machines: []string{m.ID}, Cause: report.HookFailed, Message: hostile},
 	}}
@@ -47,7 +47,7 @@ func TestThePageInABrowser(t *testing.T) {
 
 	// Inside an attribute a browser may leave "<" as it is.
 	elements := regexp.MustCompile(`title="[^"]*"`).ReplaceAllString(dom, "")
-	if found := regexp.MustCompile(`<(script|img|link|iframe)|id="run"|MARKER|https?:`).FindString(elements); found != "" {
+	if found := regexp.MustCompile(`<(script|img|link|iframe)|id="run"|MARKER|file/brief|https?:`).FindString(elements); found != "" {
 		t.Errorf("the page has %q", found)
 	}
 	rest := dom

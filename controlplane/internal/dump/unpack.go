@@ -97,7 +97,10 @@ func adopt(out *folder, dir string, data []byte, sizes map[string]int) {
 		name, ok := place(dir, entry.Name)
 		size, present := sizes[name]
 		if ok && (present && entry.Cut != "" && entry.Missed == "" || !present && entry.Missed != "") {
-			entry.Name, entry.Size = name, size
+			if entry.Size = size; !present {
+				name = dir + "/" + entry.Name
+			}
+			entry.Name = name
 			out.list(entry)
 		}
 	}

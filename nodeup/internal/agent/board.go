@@ -98,11 +98,15 @@ func (b *board) repaired(repair report.Repair) {
 	})
 }
 
-// mark enters a step in the boot's timeline, once.
+// mark enters a step in the boot's timeline, once. A full timeline gives up its shortest step.
 func (b *board) mark(name string, start, end time.Time) {
 	b.edit(func(s *shown) {
-		if !s.booted && len(s.timeline) < maxMarks && !slices.ContainsFunc(s.timeline, func(m report.Mark) bool { return m.Name == name }) {
-			s.timeline = append(slices.Clip(s.timeline), report.Mark{Name: name, Start: start, End: end})
+		if s.booted || slices.ContainsFunc(s.timeline, func(m report.Mark) bool { return m.Name == name }) {
+			return
+		}
+		if s.timeline = append(slices.Clip(s.timeline), report.Mark{Name: name, Start: start, End: end}); len(s.timeline) > maxMarks {
+			shortest := slices.MinFunc(s.timeline[:maxMarks], func(a, b report.Mark) int { return cmp.Compare(a.End.Sub(a.Start), b.End.Sub(b.Start)) })
+			s.timeline = slices.DeleteFunc(s.timeline, func(m report.Mark) bool { return m.Name == shortest.Name })
 		}
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -46,7 +47,6 @@ func (o Options) sources(ctx context.Context, saved record.Record, recordErr err
 		{"system/disk.txt", "df -h"},
 		{"system/inodes.txt", "df -i"},
 		{"system/devices.txt", "lsblk"},
-		{"system/sysctls.txt", "sysctl --all --ignore"},
 		{"network/addresses.txt", "ip -details address"},
 		{"network/routes.txt", "ip route show table all"},
 		{"network/neighbours.txt", "ip neighbour"},
@@ -60,10 +60,25 @@ func (o Options) sources(ctx context.Context, saved record.Record, recordErr err
 	} {
 		list = append(list, o.command(c[0], strings.Fields(c[1])...))
 	}
-	return append(list,
+	return append(list, source{"system/sysctls.txt", o.sysctls},
 		o.file("system/mounts.txt", "/proc/self/mountinfo"), o.file("system/memory.txt", "/proc/meminfo"),
 		o.file("system/kernel.txt", "/proc/version"), o.file("system/os-release.txt", "/etc/os-release"),
 		o.file("network/hosts.txt", "/etc/hosts"), o.file("network/resolv.conf", "/etc/resolv.conf"))
+}
+
+// sysctls reads the files itself: `sysctl --all` never ends where a part of /proc/sys is another file system.
+func (o Options) sysctls(ctx context.Context, w io.Writer) error {
+	root := os.DirFS(o.Host.Path("/proc/sys"))
+	return fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
+		// Reading stat_refresh makes every processor flush its counters.
+		if err != nil || entry.IsDir() || name == "vm/stat_refresh" {
+			return ctx.Err()
+		}
+		if value, err := fs.ReadFile(root, name); err == nil { // Some can only be written.
+			fmt.Fprintf(w, "%s = %s\n", strings.ReplaceAll(name, "/", "."), bytes.TrimSpace(value))
+		}
+		return ctx.Err()
+	})
 }
 
 func (o Options) journals(saved record.Record) []source {

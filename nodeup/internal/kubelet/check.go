@@ -61,8 +61,9 @@ func (c *Checker) Check(ctx context.Context, h *host.Host, config *nodeconfig.Co
 		}
 	}
 	switch age := h.Now().Sub(state.Started); {
-	case state.Restarts > 0 && age < settle:
-		check.Err, check.Crashing = report.Because(report.KubeletFailed, h.UnitError(ctx, Unit, state)), state.Restarts > 1
+	// On a busy machine, a kubelet that keeps exiting may run for longer than settle each time.
+	case state.Restarts > 0 && age < settle, state.Restarts > 1 && err != nil && age < startup:
+		check.Err, check.Crashing = report.Because(report.KubeletFailed, h.UnitError(ctx, Unit, state)), state.Restarts > 1 && age < settle
 	case age < settle || err != nil && age < startup:
 		check.Err = health.Waiting(report.KubeletFailed, "the kubelet to start", err)
 	case err != nil:

@@ -117,7 +117,7 @@ func (r *Roster) sync(ctx context.Context, batch []*edit) error {
 
 func (r *Roster) commit(ctx context.Context, batch []*edit) error {
 	written, err := r.object.Update(ctx, func(b *state.Bindings) error {
-		if b.Version == 0 {
+		if b.Version == 0 && len(r.View().Machines) > 0 {
 			// A lost object must not free every machine's identity for the taking.
 			b.Machines = maps.Clone(r.View().Machines)
 		}
