@@ -43,7 +43,7 @@ func (q *inquiry) checkGroups() {
 
 // checkPods blames a pod only where its machine does not explain it.
 func (q *inquiry) checkPods() {
-	if q.NoAPI != nil {
+	if q.NoAPI != nil || q.PodsSkipped {
 		return
 	}
 	unwell, apps := q.any(func(finding) bool { return true }), map[[2]string]bool{}

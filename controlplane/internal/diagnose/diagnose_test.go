@@ -108,8 +108,10 @@ var cases = []struct {
 		w.reports("w1", w.fault(report.AssetMissing, "from 10.0.0.2:6002 on node-w1: refused"))
 		w.reports("w2", w.fault(report.AssetMissing, "no such host"))
 	}},
-	{name: "a bad flag from the spec, at first boot", want: "KubeletFailed w0!", says: "waiting will not help", spoil: func(w *world) {
-		w.reports("w0", w.fault(report.KubeletFailed, "unknown flag: --x"))
+	{name: "a bad flag from the spec, at first boot", want: "KubeletFailed w0+1!", says: "waiting will not help", spoil: func(w *world) {
+		const words = `err="failed to parse kubelet flag: invalid argument \"many\" for \"--max-pods\" flag"`
+		w.reports("w0", w.fault(report.KubeletFailed, "kubelet.service is active (running): "+words))
+		w.reports("w1", w.fault(report.KubeletFailed, "kubelet.service is activating (auto-restart): "+words))
 		w.agent("w0").Report.LastGood = 0
 	}},
 	{name: "a bad flag that a newer revision may mend", want: "KubeletFailed w0", spoil: func(w *world) {

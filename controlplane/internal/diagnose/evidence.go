@@ -32,6 +32,8 @@ type Evidence struct {
 	// Nodes are by name, and Pods are the system-critical ones.
 	Nodes map[string]Node
 	Pods  []Pod
+	// PodsSkipped says that the pods were not asked for.
+	PodsSkipped bool
 	// NoAPI is why the Kubernetes API did not list them.
 	NoAPI error
 }

@@ -90,7 +90,7 @@ func stored(age time.Duration) string {
 
 var (
 	// badFlag is how Kubernetes' programs refuse a command line.
-	badFlag = regexp.MustCompile(`unknown (shorthand )?flag|invalid argument ".*" for "-`)
+	badFlag = regexp.MustCompile(`unknown (shorthand )?flag|invalid argument .+ for \\?"-`)
 	// deadEnd is how user-data and protokube refuse a machine for good.
 	deadEnd = regexp.MustCompile(`this group has no nodeup for|already joined`)
 )

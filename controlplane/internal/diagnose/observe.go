@@ -46,7 +46,7 @@ type Observer struct {
 // Observe asks the cloud, protokube and the API at once. That one does not answer is evidence;
 // only an unreadable store is an error.
 func (o *Observer) Observe(ctx context.Context) (*Evidence, error) {
-	c, e := o.Cluster, &Evidence{}
+	c, e := o.Cluster, &Evidence{PodsSkipped: o.SkipPods}
 	var err error
 	if e.Revision, err = c.Published(ctx); err != nil {
 		return nil, err

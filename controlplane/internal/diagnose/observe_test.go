@@ -119,6 +119,7 @@ func TestInstances(t *testing.T) {
 	w.reports("w1", w.fault(report.DiskFull, "0 MiB left"))
 	w.machine("w2").State = cloud.Stopped
 	observer, _ := serve(t, w)
+	observer.SkipPods = true
 	instances, warnings, err := observer.Instances(t.Context())
 	var got []string
 	for _, i := range instances {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/keelson/keelson/controlplane/internal/access"
@@ -22,6 +23,9 @@ type Options struct {
 	MaxUnready int
 }
 
+// confirmation is how long a fault must look final. One that a new revision mends outlives the old one by a moment.
+const confirmation = 10 * time.Second
+
 // Pause is how long to rest between looks at a cluster of this many machines.
 func Pause(machines int) time.Duration {
 	return time.Second + time.Duration(machines)*4*time.Millisecond
@@ -31,7 +35,8 @@ func Pause(machines int) time.Duration {
 // Meanwhile it shows the diagnosis on a terminal, and elsewhere what has changed.
 func Validate(ctx context.Context, observe func(context.Context) (*Evidence, error), opts Options, view *live.View) (*Result, error) {
 	defer view.Clear()
-	log := changes{view: view, start: time.Now()}
+	log := changes{view: view, start: time.Now(), said: map[report.Cause][]string{}}
+	hopeful := log.start
 	for streak := 0; ; {
 		evidence, err := observe(ctx)
 		left, pause := opts.Wait-time.Since(log.start), Pause(0)
@@ -46,8 +51,11 @@ func Validate(ctx context.Context, observe func(context.Context) (*Evidence, err
 			if streak++; !r.Valid() {
 				streak = 0
 			}
+			if !r.Hopeless() {
+				hopeful = time.Now()
+			}
 			switch {
-			case streak >= max(opts.Count, 1), streak == 0 && (left <= 0 || r.Hopeless()):
+			case streak >= max(opts.Count, 1), streak == 0 && (left <= 0 || time.Since(hopeful) >= confirmation):
 				return r, nil
 			case opts.Wait > 0 && left <= 0:
 				return nil, fmt.Errorf("the cluster was valid only %d times in a row within %s, not %d", streak, opts.Wait, opts.Count)
@@ -74,6 +82,8 @@ type changes struct {
 	view  *live.View
 	start time.Time
 	shown []Failure
+	// said holds the keys that were printed since each cause came, because a crash loop goes round a few messages.
+	said  map[report.Cause][]string
 	waits string
 }
 
@@ -85,17 +95,19 @@ func (c *changes) show(r *Result) {
 	say := func(text string) {
 		c.view.Print(fmt.Sprintf("%6s  %s", time.Since(c.start).Round(time.Second), text))
 	}
-	before, now := map[string]bool{}, map[string]bool{}
+	present := map[report.Cause]bool{}
 	for _, f := range r.Failures {
-		now[f.key] = true
+		present[f.Cause] = true
 	}
 	for _, f := range c.shown {
-		if before[f.key] = true; !now[f.key] && f.Cause != report.InProgress {
+		if !present[f.Cause] && f.Cause != report.InProgress && c.said[f.Cause] != nil {
+			delete(c.said, f.Cause)
 			say(fmt.Sprintf("Over: %s: %s", f.Cause, f.Subject()))
 		}
 	}
 	for _, f := range r.Failures {
-		if !before[f.key] {
+		if !slices.Contains(c.said[f.Cause], f.key) {
+			c.said[f.Cause] = append(c.said[f.Cause], f.key)
 			for _, line := range f.lines(r.Time) {
 				say(line)
 			}

@@ -26,7 +26,8 @@ func TestValidateEndsWhenItShould(t *testing.T) {
 		{"fffw", Options{Wait: time.Hour}, 3 * time.Second, ""},
 		{"wfeww", Options{Wait: time.Hour, Count: 2}, 4 * time.Second, ""},
 		{"f", Options{Wait: 2500 * time.Millisecond}, 2500 * time.Millisecond, "HookFailed w0"},
-		{"ffh", Options{Wait: time.Hour}, 2 * time.Second, "CertificateExpired ca!"},
+		{"ffh", Options{Wait: time.Hour}, time.Second + confirmation, "CertificateExpired ca!"},
+		{"hhw", Options{Wait: time.Hour}, 2 * time.Second, ""},
 		{"ffw", Options{Wait: 3 * time.Second, Count: 5}, 3 * time.Second, "error"},
 	} {
 		t.Run(c.looks, func(t *testing.T) {
