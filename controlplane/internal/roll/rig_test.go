@@ -113,10 +113,12 @@ func simulate(t *testing.T, d *design, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, d)
 		go func() {
-			for ; t.Context().Err() == nil; sleep(t.Context(), tick) {
+			// Ticks fall between the moments at which a roll or a test is awake, so each run is the same.
+			for time.Sleep(7 * time.Nanosecond); t.Context().Err() == nil; sleep(t.Context(), tick) {
 				r.tick()
 			}
 		}()
+		time.Sleep(time.Millisecond)
 		if test(r); t.Failed() {
 			t.Logf("events: %v\n%s", r.events, r.output.String())
 		}
