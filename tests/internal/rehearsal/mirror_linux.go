@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path"
 	"path/filepath"
@@ -44,11 +45,12 @@ func (r *Rig) Cluster(pinned ...Chart) *harness.Cluster {
 	mux := http.NewServeMux()
 	mux.Handle("/", files)
 	mux.Handle("/v2/", registry)
-	mux.Handle("/charts/", charts.Repository(pinned))
+	repository := httptest.NewServer(charts.Repository(pinned)) // Only on loopback may it do without TLS.
+	r.t.Cleanup(repository.Close)
 	url := r.Serve(mirrorAddress+":80", mux)
 	c := harness.New(r.t)
 	// A cache of its own keeps the stand-ins' checksums and charts from the real one.
-	c.Env = append(c.Env, "KEELSON_FILE_MIRROR="+url, "KEELSON_CHART_MIRROR="+url+"/charts", "KEELSON_CACHE="+filepath.Join(r.dir, "cache"))
+	c.Env = append(c.Env, "KEELSON_FILE_MIRROR="+url, "KEELSON_CHART_MIRROR="+repository.URL, "KEELSON_CACHE="+filepath.Join(r.dir, "cache"))
 	return c
 }
 

@@ -1,15 +1,19 @@
 package rehearsal
 
 import (
+	"context"
+	"errors"
 	"net"
 	"net/http"
 	"net/netip"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -26,6 +30,12 @@ const (
 	MetadataAddress = "198.18.0.254"
 
 	mirrorAddress = "198.18.0.253"
+)
+
+const (
+	// deadlineVar passes the test binary's timeout on to the second run.
+	deadlineVar = "KEELSON_TEST_DEADLINE"
+	cleanupTime = 20 * time.Second
 )
 
 // Rig is one test's network and machines. Its methods are safe for concurrent use.
@@ -48,6 +58,9 @@ type Rig struct {
 // It returns nil in the first run, once the second has passed.
 func Enter(t *testing.T) *Rig {
 	t.Helper()
+	if deadline, ok := t.Deadline(); ok {
+		t.Setenv(deadlineVar, deadline.Add(-cleanupTime).Format(time.RFC3339))
+	}
 	if !hosttest.Enter(t, "") {
 		return nil
 	}
@@ -65,7 +78,24 @@ func Enter(t *testing.T) *Rig {
 		echo "nameserver $2" >"$1.conf"; mount --bind "$1.conf" /etc/resolv.conf`, r.core.Path, OperatorAddress))
 	r.must(r.core.Create())
 	r.serveNames(r.core)
+	go r.abort()
 	return r
+}
+
+// abort removes the machines of a run that is interrupted, or that the first run is about to give up on.
+func (r *Rig) abort() {
+	ctx, stop := signal.NotifyContext(r.t.Context(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	if deadline, err := time.Parse(time.RFC3339, os.Getenv(deadlineVar)); err == nil {
+		ctx, stop = context.WithDeadline(ctx, deadline)
+		defer stop()
+	}
+	if <-ctx.Done(); r.t.Context().Err() == nil {
+		r.t.Error("the rehearsal is cut short:", context.Cause(ctx))
+		r.Close()
+		r.check(errors.Join(shell(`for f in "$1"/core "$1"/subnet*; do [ ! -e "$f" ] || umount --lazy "$f"; done`, r.dir), os.RemoveAll(r.dir)))
+		os.Exit(1)
+	}
 }
 
 // Serve answers HTTP at an address and port, such as "198.18.0.10:80", for the machines and for the test.
