@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 
@@ -226,9 +227,10 @@ metadata: {name: doomed, labels: {kops.k8s.io/cluster: `+c.Name+`}}
 spec: {role: Node, minSize: 1, maxSize: 1, kubelet: {extraArgs: {max-pods: many}}}
 `))
 	c.Keelson("update", "cluster", "--yes")
+	start := time.Now()
 	r := c.Try("validate", "cluster", "--wait", harness.Patience.String())
 	c.Logf("%s%s", r.Stderr, r.Stdout)
-	if r.Code != 1 || !strings.Contains(r.Stdout, "KubeletFailed") || !strings.Contains(r.Stdout, "waiting will not help") {
+	if r.Code != 1 || time.Since(start) >= harness.Patience || !strings.Contains(r.Stdout, "KubeletFailed") || !strings.Contains(r.Stdout, "waiting will not help") {
 		c.T.Errorf("exit code %d", r.Code)
 	}
 	c.Keelson("validate", "cluster", "--max-unready-nodes", "1", "--wait", "1m")

@@ -59,7 +59,8 @@ func TestSSHGoesStraightOrThroughABastion(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	must(0, os.WriteFile(path, pem.EncodeToMemory(must(ssh.MarshalPrivateKey(key, ""))), 0o600))
+	fromWindows := "\ufeff" + strings.ReplaceAll(string(pem.EncodeToMemory(must(ssh.MarshalPrivateKey(key, "")))), "\n", "\r\n")
+	must(0, os.WriteFile(path, []byte(fromWindows), 0o600))
 	config := &ssh.ServerConfig{PublicKeyCallback: func(ssh.ConnMetadata, ssh.PublicKey) (*ssh.Permissions, error) { return nil, nil }}
 	config.AddHostKey(must(ssh.NewSignerFromKey(key)))
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))

@@ -140,6 +140,15 @@ func TestNoSecretLeaves(t *testing.T) {
 	}
 }
 
+func TestSysctlsAreReadFromTheirFiles(t *testing.T) {
+	o := options(t, func(*exec.Cmd) error { return nil })
+	must(t, o.Host.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1\n"), 0o644))
+	must(t, o.Host.WriteFile("/proc/sys/net/ipv4/tcp_fastopen_key", []byte("0123-4567\n"), 0o600))
+	if files, _ := take(t.Context(), t, o); files["system/sysctls.txt"] != "net.ipv4.ip_forward = 1\nnet.ipv4.tcp_fastopen_key = REDACTED\n" {
+		t.Errorf("the sysctls are %q", files["system/sysctls.txt"])
+	}
+}
+
 func TestEachFileHasABudget(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		o := options(t, func(cmd *exec.Cmd) error {
