@@ -20,7 +20,7 @@ var listings = [][3]string{
 	{"iam", "2010-05-08", "ListRoles ListInstanceProfiles ListOpenIDConnectProviders"},
 }
 
-var identifier = regexp.MustCompile(`>((?:vpc|subnet|dopt|igw|eigw|rtb|eipalloc|sg|key|lt|vol|eni|nat|i)-[0-9a-f]+|arn:[^<]+)<|<LoadBalancerName>([^<]+)`)
+var identifier = regexp.MustCompile(`>((?:vpc|subnet|dopt|igw|eigw|rtb|eipalloc|sg|key|lt|vol|eni|nat|i)-[0-9a-f]+|arn:aws:(?:iam|elastic|auto)[^<]+)<|<LoadBalancerName>([^<]+)`)
 
 // Everything returns the sorted IDs of all in a region, and in IAM. It shares no code with the provider, and looks at no tag.
 func (s *Server) Everything(region string) (ids []string) {

@@ -139,6 +139,9 @@ func (s *Server) images() []byte {
 			"name": "ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-" + arch + "-server-20260714",
 		})
 	}
+	list = append(list, map[string]string{
+		"ami_id": "ami-0000000000000a642", "architecture": "x86_64", "owner_id": "099720109477", "name": "ubuntu/images/hvm-ssd/ubuntu-jammy-22.04-amd64-server-20260714",
+	})
 	data, _ := json.Marshal(list) // strings always encode
 	return data
 }
@@ -171,6 +174,9 @@ func (s *Server) Bucket(name, region string) {
 		s.t.Fatal(err)
 	}
 }
+
+// Certificate is the ARN of a certificate that balancers may use.
+const Certificate = "arn:aws:acm:" + Region + ":" + Account + ":certificate/0"
 
 // Calls returns the calls since the last time that it was called.
 func (s *Server) Calls() []Call {

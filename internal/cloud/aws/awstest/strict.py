@@ -15,13 +15,16 @@ import threading
 
 from moto.autoscaling import models as autoscaling
 from moto.core import responses
-from moto.core.exceptions import ServiceException
 from moto.core.responses import ActionResult, EmptyResult
 from moto.core.utils import camelcase_to_underscores
 from moto.ec2 import models as ec2
+from moto.ec2.exceptions import EC2ClientError
 from moto.ec2.models.instance_types import InstanceTypeBackend
+from moto.ec2.models.launch_templates import LaunchTemplate
+from moto.ec2.models.security_groups import SecurityGroupRule
 from moto.ec2.models.subnets import Subnet
 from moto.ec2.utils import parse_user_data
+from moto.elbv2 import models as elbv2
 from moto.iam.models import iam_backends
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
@@ -40,7 +43,7 @@ def hook(service, *actions):
 
 
 def refuse(code, message):
-    raise ServiceException(code, message)
+    raise EC2ClientError(code, message)  # it is written in the protocol of whichever service was called
 
 
 def call_action(request, call=responses.BaseResponse.call_action):
@@ -88,10 +91,26 @@ Subnet.ipv6_cidr_block_association_set = property(
 )
 
 
+@hook("ec2", "CreateDhcpOptions")
+def _(request, call):
+    result = call()
+    list(request.ec2_backend.dhcp_options_sets.values())[-1].add_tags(request._parse_tag_specification().get("dhcp-options", {}))
+    return result
+
+
+def new_rule(rule, ec2_backend, ip_protocol, group_id, from_port, to_port, *args, call=SecurityGroupRule.__init__, **kwargs):
+    """Protocols such as IP in IP have no ports."""
+    call(rule, ec2_backend, ip_protocol, group_id, -1 if from_port is None else from_port, -1 if to_port is None else to_port, *args, **kwargs)
+
+
+SecurityGroupRule.__init__ = new_rule
+LaunchTemplate.tags = property(lambda template: template.get_tags(), lambda template, at_creation: None)
+
+
 @hook("ec2", "CreateLaunchTemplate", "CreateLaunchTemplateVersion")
 def _(request, call):
     user_data = parse_user_data(request._get_param("LaunchTemplateData.UserData"))
-    if user_data and len(user_data) * 3 // 4 > 16384 + 2:
+    if user_data and len(request._get_param("LaunchTemplateData.UserData")) * 3 // 4 > 16384 + 2:
         refuse("InvalidUserData.Malformed", "User data is limited to 16384 bytes.")
     name = request._get_param("LaunchTemplateName")
     if name is not None and not re.fullmatch(r"[\w().\-/]{3,128}", name):
@@ -132,29 +151,25 @@ def launch(group, count, tags):
 autoscaling.FakeAutoScalingGroup.replace_autoscaling_group_instances = launch
 
 
-def terminate(instance, call=ec2.instances.Instance.terminate):
-    if instance.state == "terminated":
-        return instance.instance_state
-    backend = instance.ec2_backend
-    for volume in list(backend.volumes.values()):
-        if volume.attachment and volume.attachment.instance is instance:
-            device = instance.block_device_mapping[volume.attachment.device]
-            backend.detach_volume(volume.id, instance.id, volume.attachment.device)
-            if device.delete_on_termination:
-                backend.delete_volume(volume.id)
-    return call(instance)
-
-
-ec2.instances.Instance.terminate = terminate
-ec2.instances.Instance.teardown_defaults = lambda instance: None
+@hook("ec2", "TerminateInstances")
+def _(request, call):
+    if all(request.ec2_backend.get_instance(i).state == "terminated" for i in request._get_param("InstanceIds")):
+        return EmptyResult()
+    return call()
 
 
 @hook("ec2", "DescribeVolumes")
 def _(request, call):
-    for volume in request.ec2_backend.volumes.values():
-        if held := volume.attachment:
-            held.delete_on_termination = held.instance.block_device_mapping[held.device].delete_on_termination
-    return call()
+    def tell(match):
+        device = request.ec2_backend.get_instance(match[2]).block_device_mapping[match[3]]
+        return match[1] + str(bool(device.delete_on_termination)).lower()
+
+    return re.sub(r"(<instanceId>(.*?)<.*?<device>(.*?)<.*?<deleteOnTermination>)false", tell, call(), flags=re.DOTALL)
+
+
+autoscaling.FakeAutoScalingGroup.launch_template = property(
+    lambda group, read=autoscaling.FakeAutoScalingGroup.launch_template.fget: None if group.mixed_instances_policy else read(group)
+)
 
 
 @hook("autoscaling", "DescribeAutoScalingGroups")
@@ -187,6 +202,8 @@ def _(request, call):
     (audiences.append if request._get_action().startswith("Add") else audiences.remove)(request._get_param("ClientID"))
     return EmptyResult()
 
+
+elbv2.register_certificate = lambda **_: None  # any ARN will do
 
 TOKENS = {}
 
@@ -405,6 +422,9 @@ def main():
     moto, lock = DomainDispatcherApplication(create_backend_app), threading.Lock()
 
     def one_at_a_time(environ, respond):
+        if environ["QUERY_STRING"].startswith("policyStatus"):
+            respond("404 Not Found", [])
+            return [b"<Error><Code>NoSuchBucketPolicy</Code></Error>"]
         with lock:
             return moto(environ, respond)
 

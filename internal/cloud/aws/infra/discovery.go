@@ -57,8 +57,8 @@ func (c *cluster) issuer(ctx context.Context) (string, error) {
 }
 
 // discoveryDocuments returns, by path, what a verifier of service-account tokens reads. Before there are keys, the set is empty.
-func (b *builder) discoveryDocuments(ctx context.Context) (map[string][]byte, error) {
-	stored, err := s3store.Open(ctx, b.ref.StoreURL)
+func (c *cluster) discoveryDocuments(ctx context.Context, issuer string) (map[string][]byte, error) {
+	stored, err := s3store.Open(ctx, c.ref.StoreURL)
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +79,7 @@ func (b *builder) discoveryDocuments(ctx context.Context) (map[string][]byte, er
 		Algorithms []string `json:"id_token_signing_alg_values_supported"`
 		Claims     []string `json:"claims_supported"`
 	}{
-		b.issuerURL, b.issuerURL + "/" + keysPath, "urn:kubernetes:programmatic_authorization",
+		issuer, issuer + "/" + keysPath, "urn:kubernetes:programmatic_authorization",
 		[]string{"id_token"}, []string{"public"}, []string{"RS256"}, []string{"sub", "iss"},
 	})
 	return map[string][]byte{discoveryPath: discovery, keysPath: keySet}, err
@@ -132,27 +132,38 @@ func (c *cluster) removeDocuments(ctx context.Context, location string) error {
 	return nil
 }
 
-func (b *builder) addDocuments(location string) *ref {
-	compare := func(ctx context.Context, d *diff, _ string) error {
-		place, err := b.bucket(ctx, location)
-		if err != nil {
-			return err
-		}
-		wanted, err := b.discoveryDocuments(ctx)
-		for _, name := range slices.Sorted(maps.Keys(wanted)) {
-			have, owner, err := readDocument(ctx, place, name)
-			if err != nil {
-				return fmt.Errorf("read the discovery store %s: %w", location, err)
-			}
-			if have != nil && owner != b.ref.UID {
-				return fmt.Errorf("%s/%s is not this cluster's; delete it, or use another discoveryStore", location, name)
-			}
-			d.mend(name, digest(have), digest(wanted[name]), func(ctx context.Context) error { return b.publish(ctx, place, name, wanted[name]) })
-		}
+func (c *cluster) compareDocuments(ctx context.Context, d *diff, location string) error {
+	issuer, issuerErr := c.issuer(ctx)
+	place, err := c.bucket(ctx, location)
+	if err = cmp.Or(issuerErr, err); err != nil {
 		return err
 	}
-	b.checks = append(b.checks, func(ctx context.Context) error { return compare(ctx, &diff{}, "") })
-	return b.addNoted(b.documents, location, want[string]{compare: compare, shows: func() settings { return settings{"issuer": b.issuerURL} }})
+	wanted, err := c.discoveryDocuments(ctx, issuer)
+	for _, name := range slices.Sorted(maps.Keys(wanted)) {
+		have, owner, err := readDocument(ctx, place, name)
+		if err != nil {
+			return fmt.Errorf("read the discovery store %s: %w", location, err)
+		}
+		if have != nil && owner != c.ref.UID {
+			return fmt.Errorf("%s/%s is not this cluster's; delete it, or use another discoveryStore", location, name)
+		}
+		d.mend(name, digest(have), digest(wanted[name]), func(ctx context.Context) error { return c.publish(ctx, place, name, wanted[name]) })
+	}
+	return err
+}
+
+func (b *builder) addDocuments(location string) *ref {
+	b.checks = append(b.checks, func(ctx context.Context) error { return b.compareDocuments(ctx, &diff{}, location) })
+	return b.addNoted(b.documents, location, want[string]{compare: b.compareDocuments, shows: func() settings { return settings{"issuer": b.issuerURL} }})
+}
+
+// PublishKeys brings the discovery store, if there is one, up to date with the cluster's keys. A rotation calls it.
+func (c *cluster) PublishKeys(ctx context.Context) (err error) {
+	d := &diff{}
+	if location := val(c.spec.ServiceAccountIssuerDiscovery).DiscoveryStore; location != "" {
+		err = c.compareDocuments(ctx, d, location)
+	}
+	return brief(cmp.Or(err, d.apply(ctx)))
 }
 
 // digest stands in a plan for content that is too long to show.

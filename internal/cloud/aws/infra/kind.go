@@ -79,7 +79,11 @@ func made[T any](ctx context.Context, c *cluster, k *kind[T]) (map[string][]foun
 		rank := func(f found[T]) int {
 			return slices.Index([]bool{f.id == chosen, f.inUse, true}, true)
 		}
-		slices.SortFunc(twins, func(a, b found[T]) int { return cmp.Or(rank(a)-rank(b), cmp.Compare(a.id, b.id)) })
+		for i, twin := range twins {
+			if cmp.Or(rank(twin)-rank(twins[0]), cmp.Compare(twin.id, twins[0].id)) < 0 {
+				twins[0], twins[i] = twin, twins[0]
+			}
+		}
 	}
 	return byKey, err
 }

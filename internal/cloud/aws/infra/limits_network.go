@@ -26,7 +26,9 @@ func (p *problems) checkNetwork(s *spec.ClusterSpec) {
 	if len(s.Subnets) == 0 {
 		p.add("spec.subnets", "is missing; a cluster on AWS needs a subnet with a zone")
 	}
-	p.checkRange("spec.networkCIDR", s.NetworkCIDR)
+	if !sharesNetwork(s) {
+		p.checkRange("spec.networkCIDR", s.NetworkCIDR)
+	}
 	for i, cidr := range s.AdditionalNetworkCIDRs {
 		p.checkRange(fmt.Sprintf("spec.additionalNetworkCIDRs[%d]", i), cidr)
 	}
@@ -41,7 +43,9 @@ func (p *problems) checkNetwork(s *spec.ClusterSpec) {
 		if len(subnet.Name) > longestName {
 			p.add(at+"name", "is longer than %d characters", longestName)
 		}
-		p.checkRange(at+"cidr", subnet.CIDR)
+		if !sharesNetwork(s) {
+			p.checkRange(at+"cidr", subnet.CIDR)
+		}
 		if _, relative := nthRange(subnet.IPv6CIDR); subnet.IPv6CIDR != "" && !relative {
 			if prefix, err := netip.ParsePrefix(subnet.IPv6CIDR); err != nil || !prefix.Addr().Is6() {
 				p.add(at+"ipv6CIDR", "must be an IPv6 range, or /64#N with N from 0 to ff, not %.80q", subnet.IPv6CIDR)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
@@ -32,7 +31,10 @@ func (l listener) String() string {
 }
 
 func listenerText(protocol elbtypes.ProtocolEnum, target, certificate, policy string) string {
-	return strings.TrimSpace(strings.Join([]string{string(protocol), "to", target, certificate, policy}, " "))
+	if protocol != elbtypes.ProtocolEnumTls {
+		return string(protocol) + " to " + target
+	}
+	return fmt.Sprintf("TLS to %s, with %s and %s", target, certificate, policy)
 }
 
 func (b *builder) compareListeners(ctx context.Context, d *diff, balancer *string, wanted []listener) error {
@@ -45,11 +47,8 @@ func (b *builder) compareListeners(ctx context.Context, d *diff, balancer *strin
 	for _, l := range listed {
 		number := int(val(l.Port))
 		targets := each(l.DefaultActions, func(a elbtypes.Action) string { return val(a.TargetGroupArn) })
-		certificates, policy := each(l.Certificates, func(c elbtypes.Certificate) string { return val(c.CertificateArn) }), ""
-		if l.Protocol == elbtypes.ProtocolEnumTls {
-			policy = val(l.SslPolicy)
-		}
-		have[number], arns[number] = listenerText(l.Protocol, joined(targets), joined(certificates), policy), l.ListenerArn
+		certificates := each(l.Certificates, func(c elbtypes.Certificate) string { return val(c.CertificateArn) })
+		have[number], arns[number] = listenerText(l.Protocol, joined(targets), joined(certificates), val(l.SslPolicy)), l.ListenerArn
 		if !slices.ContainsFunc(wanted, func(w listener) bool { return w.port == number }) {
 			d.mend(fmt.Sprint("listener ", number), have[number], "", func(ctx context.Context) error {
 				return gone(b.elb.DeleteListener(ctx, &elb.DeleteListenerInput{ListenerArn: l.ListenerArn}))
@@ -85,7 +84,7 @@ func (b *builder) addTargetGroup(balancer, purpose string, number int, tls bool,
 	name := names.Balancer(b.ref.Name, key)
 	check := elb.ModifyTargetGroupInput{
 		HealthCheckProtocol: elbtypes.ProtocolEnumTcp, HealthCheckPort: new("traffic-port"), HealthCheckIntervalSeconds: new(int32(10)),
-		HealthyThresholdCount: new(int32(2)), UnhealthyThresholdCount: new(int32(2)),
+		HealthyThresholdCount: new(int32(2)), UnhealthyThresholdCount: new(int32(2)), HealthCheckTimeoutSeconds: new(int32(5)),
 	}
 	if number == nodeconfig.APIPort {
 		check.HealthCheckProtocol, check.HealthCheckPath = elbtypes.ProtocolEnumHttps, new("/readyz")

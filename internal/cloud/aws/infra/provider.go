@@ -48,6 +48,11 @@ func regionOf(s *spec.ClusterSpec) string {
 	return regionOfZone.FindString(s.Subnets[0].Zone)
 }
 
+// sharesNetwork reports whether the VPC is the user's.
+func sharesNetwork(s *spec.ClusterSpec) bool {
+	return s.NetworkID != "" || slices.ContainsFunc(s.Subnets, func(subnet spec.Subnet) bool { return subnet.ID != "" })
+}
+
 func fill[T comparable](field *T, value T) { *field = cmp.Or(*field, value) }
 
 // Complete implements cloud.Provider.
@@ -58,7 +63,7 @@ func (*Provider) Complete(cluster *spec.Cluster, groups []*spec.InstanceGroup) e
 			fill(&subnet.Zone, subnet.Name)
 		}
 	}
-	if s.NetworkID == "" && !slices.ContainsFunc(s.Subnets, func(subnet spec.Subnet) bool { return subnet.ID != "" }) {
+	if !sharesNetwork(s) {
 		fill(&s.NetworkCIDR, "172.20.0.0/16")
 	}
 	if lb := &s.API.LoadBalancer; lb.SSLCertificate != "" {

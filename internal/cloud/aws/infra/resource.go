@@ -77,6 +77,15 @@ func (d *diff) mend(path, from, to string, step func(context.Context) error) {
 	}
 }
 
+func (d *diff) apply(ctx context.Context) error {
+	for _, step := range slices.Concat(d.early, d.steps) {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // flat returns the leaves of one of the SDK's structures. Zero values are left out, since the cloud may omit them.
 func flat[T any](v T) settings {
 	leaves, _ := change.Flatten("", v) // they hold only plain data
@@ -87,7 +96,8 @@ func flat[T any](v T) settings {
 // resource is a want as the engine sees it.
 type resource[T any] struct {
 	want[T]
-	*builder
+	// b is not embedded, since each of its methods would then be compiled again for each T.
+	b *builder
 	kind     *kind[T]
 	self     *ref
 	created  string // the ID that create returned in this run
@@ -96,10 +106,10 @@ type resource[T any] struct {
 
 // add declares a resource.
 func add[T any](b *builder, k *kind[T], w want[T]) *ref {
-	r := &resource[T]{want: w, builder: b, kind: k, self: &ref{id: k.idOf(w.key)}}
+	r := &resource[T]{want: w, b: b, kind: k, self: &ref{id: k.idOf(w.key)}}
 	if k.retag != nil {
-		r.want.tags = b.tagsFor(w.key, w.tags)
-		b.refuse(r.want.tags.check(string(r.ID())))
+		r.tags = b.tagsFor(w.key, w.tags)
+		b.refuse(r.tags.check(string(r.ID())))
 	}
 	if w.name != "" {
 		b.checks = append(b.checks, r.checkName)
@@ -111,8 +121,8 @@ func add[T any](b *builder, k *kind[T], w want[T]) *ref {
 func (r *resource[T]) checkName(ctx context.Context) error {
 	listed, err := r.kind.list(ctx)
 	for _, f := range listed {
-		if strings.EqualFold(f.name, r.name) && !r.made(f.tags) {
-			return fmt.Errorf("the %s %s exists and is not this cluster's: it lacks the tag %s=%s", r.kind.name, f.name, names.TagUID, r.ref.UID)
+		if strings.EqualFold(f.name, r.name) && !r.b.made(f.tags) {
+			return fmt.Errorf("the %s %s exists and is not this cluster's: it lacks the tag %s=%s", r.kind.name, f.name, names.TagUID, r.b.ref.UID)
 		}
 	}
 	return err
@@ -133,13 +143,13 @@ func (r *resource[T]) Plan(ctx context.Context) (*engine.Change, error) {
 	c, err := r.plan(ctx)
 	if err != nil {
 		r.kind.stale()
-		return nil, r.patience.judge(err, r.theirs)
+		return nil, r.patience.judge(err, r.b.theirs)
 	}
 	if c != nil {
 		apply := c.Apply
 		c.Apply = func(ctx context.Context) error {
 			defer r.kind.stale()
-			return r.patience.judge(apply(ctx), r.theirs)
+			return r.patience.judge(apply(ctx), r.b.theirs)
 		}
 	}
 	return c, nil
@@ -148,7 +158,7 @@ func (r *resource[T]) Plan(ctx context.Context) (*engine.Change, error) {
 var errNotListed = errors.New("it was created, and the cloud does not list it yet")
 
 func (r *resource[T]) plan(ctx context.Context) (*engine.Change, error) {
-	have, err := find(ctx, r.cluster, r.kind, r.key)
+	have, err := find(ctx, r.b.cluster, r.kind, r.key)
 	switch {
 	case err != nil:
 		return nil, err
@@ -158,10 +168,10 @@ func (r *resource[T]) plan(ctx context.Context) (*engine.Change, error) {
 		return &engine.Change{Action: engine.Create, Diff: r.summary(), Apply: r.make}, nil
 	}
 	r.self.value.Set(have.id)
-	r.chosen.Store(r.ID(), have.id)
+	r.b.chosen.Store(r.ID(), have.id)
 	d := &diff{}
 	if r.kind.retag != nil {
-		d.tags(have.tags, r.want.tags, func(ctx context.Context, set tags, unset []string) error {
+		d.tags(have.tags, r.tags, func(ctx context.Context, set tags, unset []string) error {
 			return r.kind.retag(ctx, have.id, set, unset)
 		})
 	}
@@ -173,14 +183,7 @@ func (r *resource[T]) plan(ctx context.Context) (*engine.Change, error) {
 	if len(d.early)+len(d.steps) == 0 {
 		return nil, nil
 	}
-	c := &engine.Change{Action: engine.Update, Diff: d.fields, Apply: func(ctx context.Context) error {
-		for _, step := range slices.Concat(d.early, d.steps) {
-			if err := step(ctx); err != nil {
-				return err
-			}
-		}
-		return nil
-	}}
+	c := &engine.Change{Action: engine.Update, Diff: d.fields, Apply: d.apply}
 	if r.created != "" {
 		c.Action, c.Diff = engine.Create, r.summary()
 	}
@@ -189,10 +192,10 @@ func (r *resource[T]) plan(ctx context.Context) (*engine.Change, error) {
 
 // make returns only once the cloud lists what it created, so that nothing later in the run can miss it.
 func (r *resource[T]) make(ctx context.Context) (err error) {
-	if r.created, err = r.create(ctx, r.want.tags); err != nil {
+	if r.created, err = r.create(ctx, r.tags); err != nil {
 		return err
 	}
-	r.chosen.Store(r.ID(), r.created)
+	r.b.chosen.Store(r.ID(), r.created)
 	r.kind.stale()
 	rest, err := r.plan(ctx)
 	if err != nil || rest == nil {

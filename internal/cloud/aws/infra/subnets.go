@@ -74,6 +74,9 @@ func (b *builder) assignRanges(ctx context.Context, networkCIDR string, neighbou
 			open = append(open, s)
 		default:
 			prefix, _ := netip.ParsePrefix(s.CIDR) // the spec is checked
+			if prefix.Bits() < largestRange {
+				return fmt.Errorf("subnet %s: AWS takes ranges from /%d to /%d, not %s", s.Name, largestRange, smallestRange, s.CIDR)
+			}
 			if other := overlap(prefix, taken); other != "" {
 				return fmt.Errorf("subnet %s: %s overlaps %s", s.Name, s.CIDR, other)
 			}
