@@ -78,6 +78,9 @@ func (r *Rotation) Run(ctx context.Context) error {
 		if now := stage(w.keys); now != current {
 			current, deadline = now, time.Now().Add(r.Timeout)
 			fmt.Fprintln(progress, Describe(now))
+			if err := r.publishKeys(ctx); err != nil {
+				return err
+			}
 		}
 		s := next(w, r.RestartPods)
 		if err := r.actOnStore(ctx, s, w); err != nil {
@@ -108,6 +111,16 @@ func (r *Rotation) Run(ctx context.Context) error {
 		case <-time.After(time.Second + time.Duration(len(w.machines))*5*time.Millisecond):
 		}
 	}
+}
+
+// publishKeys tells a cloud that verifies service-account tokens which keys are trusted. Each stage begins with it, also when it is taken up again.
+func (r *Rotation) publishKeys(ctx context.Context) error {
+	if publisher, ok := r.Fleet.(interface{ PublishKeys(context.Context) error }); ok {
+		if err := publisher.PublishKeys(ctx); err != nil {
+			return fmt.Errorf("publish the service-account keys: %w; run the command again to go on", err)
+		}
+	}
+	return nil
 }
 
 func name(obstacles []Obstacle) string {

@@ -46,7 +46,7 @@ var (
 )
 
 // RunFields proves that each field that a cloud honours changes what the cloud would be.
-// The fields in skip are those of EveryCloud that mean nothing there.
+// The fields in skip are those of EveryCloud that mean nothing there, and those that no plan can show.
 func RunFields(t *testing.T, f Fields, skip ...string) {
 	first, err := f.observe(t, nil)
 	must(t, err)
@@ -59,7 +59,7 @@ func RunFields(t *testing.T, f Fields, skip ...string) {
 			tagged[gate] = true
 		}
 		claimed := len(l.gates) > 0 && !slices.ContainsFunc(l.gates, func(gate string) bool { return !slices.Contains(honours, gate) })
-		if claimed && !slices.Contains(Compiled, l.path) || slices.Contains(EveryCloud, l.path) && !slices.Contains(skip, l.path) {
+		if (claimed && !slices.Contains(Compiled, l.path) || slices.Contains(EveryCloud, l.path)) && !slices.Contains(skip, l.path) {
 			t.Run(l.path, func(t *testing.T) { f.prove(t, l) })
 		}
 	}

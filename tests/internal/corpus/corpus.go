@@ -20,7 +20,7 @@ import (
 )
 
 // Specs returns the paths of a cloud's spec files.
-func Specs(t *testing.T, cloud string) (paths []string) {
+func Specs(t testing.TB, cloud string) (paths []string) {
 	all, err := filepath.Glob(filepath.Join(testenv.Corpus(t), "specs", "*.yaml"))
 	must(t, err)
 	ours := regexp.MustCompile(`(?m)^  cloudProvider: ` + cloud + `$`)
@@ -34,7 +34,7 @@ func Specs(t *testing.T, cloud string) (paths []string) {
 }
 
 // Command returns the arguments of one of the `create cluster` commands.
-func Command(t *testing.T, name string) []string {
+func Command(t testing.TB, name string) []string {
 	data, err := os.ReadFile(filepath.Join(testenv.Corpus(t), "commands.json"))
 	must(t, err)
 	var commands map[string][]string
@@ -52,7 +52,7 @@ type Keelson struct {
 }
 
 // New stands in for the releases, for these charts, and for the programs that keelson uploads.
-func New(t *testing.T, pinned ...charts.Chart) *Keelson {
+func New(t testing.TB, pinned ...charts.Chart) *Keelson {
 	home := t.TempDir()
 	for _, arch := range []string{"linux-amd64", "linux-arm64"} {
 		must(t, os.Mkdir(filepath.Join(home, arch), 0o755))
@@ -68,7 +68,7 @@ func New(t *testing.T, pinned ...charts.Chart) *Keelson {
 }
 
 // Try runs keelson, and leaves the result to the caller.
-func (k *Keelson) Try(t *testing.T, args ...string) harness.Result {
+func (k *Keelson) Try(t testing.TB, args ...string) harness.Result {
 	cmd := exec.CommandContext(t.Context(), k.path, args...)
 	var stdout, stderr bytes.Buffer
 	cmd.Env, cmd.Stdout, cmd.Stderr = k.Env, &stdout, &stderr
@@ -79,7 +79,7 @@ func (k *Keelson) Try(t *testing.T, args ...string) harness.Result {
 }
 
 // Run runs keelson, which must succeed.
-func (k *Keelson) Run(t *testing.T, args ...string) harness.Result {
+func (k *Keelson) Run(t testing.TB, args ...string) harness.Result {
 	t.Helper()
 	r := k.Try(t, args...)
 	if err := r.Err(); err != nil {
@@ -89,7 +89,7 @@ func (k *Keelson) Run(t *testing.T, args ...string) harness.Result {
 }
 
 // Store stores a spec file and returns its cluster's name, unless `check` finds an error or an unsupported field in it.
-func (k *Keelson) Store(t *testing.T, path string) (name string, supported bool) {
+func (k *Keelson) Store(t testing.TB, path string) (name string, supported bool) {
 	t.Helper()
 	var report struct {
 		Errors, Unsupported []struct{ Path, Message string }
@@ -106,7 +106,7 @@ func (k *Keelson) Store(t *testing.T, path string) (name string, supported bool)
 }
 
 // Cycle builds a stored cluster, expects an empty plan, and deletes it. left lists all that the cloud has.
-func (k *Keelson) Cycle(t *testing.T, name string, left func() []string) {
+func (k *Keelson) Cycle(t testing.TB, name string, left func() []string) {
 	t.Helper()
 	before := strings.Join(left(), "\n")
 	if k.Run(t, "update", "cluster", name, "--yes"); strings.Join(left(), "\n") == before {
@@ -119,7 +119,7 @@ func (k *Keelson) Cycle(t *testing.T, name string, left func() []string) {
 	}
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

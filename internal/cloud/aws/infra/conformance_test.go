@@ -13,21 +13,13 @@ import (
 	"github.com/keelson/keelson/internal/cloud/cloudtest"
 )
 
-// on returns the cloud as a machine sees it, with its own role's rights.
-func (p *plan) on(t *testing.T, m cloud.Machine) (*control.Cloud, *metadata.Service) {
-	imds := httptest.NewServer(&imdstest.Instance{Machine: m, Role: names.Role(p.name, m.Role), Credentials: p.Credentials(m.ID)})
-	front := httptest.NewServer(imdstest.Front{Next: p.Server, Caller: p.Caller})
-	t.Cleanup(imds.Close)
-	t.Cleanup(front.Close)
-	self := ok(metadata.New(metadata.Settings{Region: awstest.Region, Metadata: imds.URL, Endpoint: front.URL}.Encode()))
-	return control.New(p.name, p.uid, self), self
-}
-
 func TestConformance(t *testing.T) {
 	p := open(t).newPlan("conformance.k8s.local")
 	p.uid = cloudtest.UID
 	before := p.Everything(awstest.Region)
 	infra, cluster, groups := p.connect()
+	front := httptest.NewServer(imdstest.Front{Next: p.Server, Caller: p.Caller})
+	defer front.Close()
 	cloudtest.Run(t, cloudtest.Cloud{
 		Model: ok(cloudtest.ModelOf(t, infra, cluster, groups)),
 		Connect: func(_ *testing.T, uid string) cloud.Infra {
@@ -36,7 +28,12 @@ func TestConformance(t *testing.T) {
 			infra, _, _ := other.connect()
 			return infra
 		},
-		On: func(t *testing.T, m cloud.Machine) (cloud.Control, cloud.Metadata) { return p.on(t, m) },
+		On: func(t *testing.T, m cloud.Machine) (cloud.Control, cloud.Metadata) {
+			imds := httptest.NewServer(&imdstest.Instance{Machine: m, Role: names.Role(p.name, m.Role), Credentials: p.Credentials(m.ID)})
+			t.Cleanup(imds.Close)
+			self := ok(metadata.New(metadata.Settings{Region: awstest.Region, Metadata: imds.URL, Endpoint: front.URL}.Encode()))
+			return control.New(p.name, p.uid, self), self
+		},
 	})
 	p.unchanged(before)
 }

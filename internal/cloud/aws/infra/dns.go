@@ -20,11 +20,12 @@ import (
 // dnsNames returns, by the key of each balancer, the names that lead to it.
 func (b *builder) dnsNames() map[string][]string {
 	records := map[string][]string{}
-	if b.spec.Topology.DNS.Type == spec.DNSNone || strings.HasSuffix(b.ref.Name, ".k8s.local") {
+	asked := b.spec.Topology.DNS.Type != spec.DNSNone || b.spec.API.DNS != nil && b.spec.DNSZone != ""
+	if !asked || strings.HasSuffix(b.spec.MasterPublicName, ".k8s.local") {
 		return records
 	}
 	records[outerBalancer(b.spec)] = []string{b.spec.MasterPublicName}
-	if name := nodeconfig.APIName(b.ref.Name); b.spec.API.LoadBalancer.UseForInternalAPI && name != b.spec.MasterPublicName {
+	if name := nodeconfig.APIName(b.ref.Name); b.spec.API.LoadBalancer.UseForInternalAPI && name != b.spec.MasterPublicName && !strings.HasSuffix(name, ".k8s.local") {
 		records[innerBalancer] = append(records[innerBalancer], name)
 	}
 	if name := val(b.spec.Topology.Bastion).PublicName; name != "" && b.has(nodeconfig.Bastion) {

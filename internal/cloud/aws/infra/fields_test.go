@@ -58,6 +58,7 @@ cluster:
   subnets:
   - {name: spare, zone: us-east-2a, type: Private}
   - {name: a, zone: us-east-2a, type: Public}
+  - {name: c, zone: us-east-2a, type: Public}
   - {name: b, zone: us-east-2b, type: Public}
 groups:
   bastions: {role: Bastion, minSize: 1, maxSize: 1, subnets: [a]}
@@ -69,7 +70,7 @@ groups:
 		"spec.networkID": vpc, "spec.subnets.zone": "us-east-2b", "spec.subnets.cidr": "172.20.200.0/24", "spec.subnets.ipv6CIDR": `"/64#1"`,
 		"spec.subnets.id": subnet, "spec.subnets.egress spec.subnets.additionalRoutes.target": "tgw-2", "spec.subnets.publicIP": *address.PublicIp,
 		"spec.subnets.additionalRoutes.cidr": "10.2.0.0/16", "spec.dnsZone": "example.org", "spec.sshKeyName": "theirs",
-		"spec.topology.bastion.bastionPublicName": "in.example.org", "spec.api.loadBalancer.subnets.name": "a",
+		"spec.topology.bastion.bastionPublicName": "in.example.org", "spec.cloudControllerManager.image": "example.org/controller:1",
 		"spec.api.loadBalancer.subnets.privateIPv4Address": "172.20.0.9", "spec.api.loadBalancer.securityGroupOverride group.securityGroupOverride": group,
 		"spec.topology.bastion.loadBalancer.additionalSecurityGroups spec.api.loadBalancer.additionalSecurityGroups group.additionalSecurityGroups": "[" + group + "]",
 		"spec.api.loadBalancer.sslCertificate spec.iam.permissionsBoundary group.externalLoadBalancers.targetGroupArn":                              anARN,
@@ -87,6 +88,8 @@ groups:
 			values[path] = []string{value}
 		}
 	}
+	values["spec.api.loadBalancer.subnets.name"] = []string{"a", "c"}
+	values["group.externalLoadBalancers.targetGroupArn"] = []string{anARN, anARN + "2"}
 	cloudtest.RunFields(t, cloudtest.Fields{
 		Provider: &Provider{}, Cluster: cluster, Groups: groups, Values: values,
 		Observe: func(t *testing.T, cluster *spec.Cluster, groups []*spec.InstanceGroup) (string, error) {
@@ -99,7 +102,14 @@ groups:
 			"spec.api.loadBalancer.accessLog":                  {"spec.api.loadBalancer.accessLog.bucket": "logs"},
 			"spec.api.loadBalancer.subnets.allocationId":       {"spec.api.loadBalancer.subnets.name": "a"},
 			"spec.api.loadBalancer.subnets.privateIPv4Address": {"spec.api.loadBalancer.subnets.name": "a", "spec.api.loadBalancer.type": "Internal"},
-			"group.instanceInterruptionBehavior":               {"group.maxPrice": `"0.5"`},
+			"spec.api.dns":                       {"spec.topology.dns.type": "None", "spec.dnsZone": "example.org"},
+			"spec.awsLoadBalancerController":     {"spec.awsLoadBalancerController.enabled": "true", "spec.certManager.enabled": "true"},
+			"spec.podIdentityWebhook":            {"spec.podIdentityWebhook.enabled": "true", "spec.certManager.enabled": "true"},
+			"group.instanceInterruptionBehavior": {"group.maxPrice": `"0.5"`},
 		},
-	}, "group.zones")
+	}, "group.zones", // the subnets place a group
+		"spec.cloudControllerManager.cloudProvider", // it has one value
+		// protokube reads these from the revision.
+		"spec.nodeTerminationHandler.enableSpotInterruptionDraining", "spec.nodeTerminationHandler.enableScheduledEventDraining",
+		"spec.nodeTerminationHandler.enableRebalanceDraining")
 }

@@ -123,7 +123,7 @@ func TestWhatCannotWorkIsRefusedBeforeTheFirstWrite(t *testing.T) {
 		`cluster: {sshKeyName: lost}`:                                                        "spec.sshKeyName",
 		`cluster: {topology: {dns: {type: Public}}}`:                                         "no public hosted zone for api.refused.example.net",
 		`cluster: {additionalPolicies: {master: '[` + statement + `]'}}`:                     "AWS allows 10240",
-		`cluster: {serviceAccountIssuerDiscovery: {discoveryStore: "s3://absent/x"}}`:        "NoSuchBucket",
+		`cluster: {serviceAccountIssuerDiscovery: {discoveryStore: "memfs://x"}}`:            "is not an s3:// URL",
 		`groups: {nodes: {additionalSecurityGroups: [sg-0123]}}`:                             "no security group sg-0123",
 		`groups: {nodes: {image: ubuntu/absent}}`:                                            "has no image ubuntu/absent",
 		`groups: {nodes: {machineType: t3.vast}}`:                                            `no machine type "t3.vast"`,

@@ -9,6 +9,7 @@ import (
 	iamtypes "github.com/aws/aws-sdk-go-v2/service/iam/types"
 
 	"github.com/keelson/keelson/internal/cloud/aws/names"
+	"github.com/keelson/keelson/internal/engine"
 	"github.com/keelson/keelson/internal/nodeconfig"
 )
 
@@ -71,7 +72,11 @@ func (b *builder) addProfile(r nodeconfig.Role) *ref {
 				if err := b.emptyProfile(ctx, have); err != nil {
 					return err
 				}
-				return only(b.iam.AddRoleToInstanceProfile(ctx, &iam.AddRoleToInstanceProfileInput{InstanceProfileName: &name, RoleName: &name}))
+				_, err := b.iam.AddRoleToInstanceProfile(ctx, &iam.AddRoleToInstanceProfileInput{InstanceProfileName: &name, RoleName: &name})
+				if code(err) == "LimitExceeded" { // a profile holds one role, so an earlier try has worked
+					return engine.Transient(err)
+				}
+				return err
 			})
 			return nil
 		},

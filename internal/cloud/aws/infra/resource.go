@@ -97,7 +97,7 @@ func flat[T any](v T) settings {
 type resource[T any] struct {
 	want[T]
 	// b is not embedded, since each of its methods would then be compiled again for each T.
-	b *builder
+	b        *builder
 	kind     *kind[T]
 	self     *ref
 	created  string // the ID that create returned in this run
