@@ -72,7 +72,7 @@ func TestGCERehearsal(t *testing.T) {
 		c.Kubectl("delete", "pod", "probe")
 	})
 
-	t.Run("the control plane is recreated with its data", func(t *testing.T) {
+	recreated := t.Run("the control plane is recreated with its data", func(t *testing.T) {
 		c := c.With(t)
 		c.Kubectl("create", "configmap", "kept", "--from-literal", "key=value")
 		c.Keelson("delete", "instance", keeper.ID, "--yes", "--post-drain-delay", "0s")
@@ -84,6 +84,10 @@ func TestGCERehearsal(t *testing.T) {
 			t.Errorf("the ConfigMap holds %q", got)
 		}
 	})
+
+	if !recreated {
+		return
+	}
 
 	t.Run("a roll surges", func(t *testing.T) {
 		c := c.With(t)
