@@ -75,7 +75,7 @@ func TestGCERehearsal(t *testing.T) {
 	recreated := t.Run("the control plane is recreated with its data", func(t *testing.T) {
 		c := c.With(t)
 		c.Kubectl("create", "configmap", "kept", "--from-literal", "key=value")
-		c.Keelson("delete", "instance", keeper.ID, "--yes", "--post-drain-delay", "0s")
+		c.Keelson("delete", "instance", keeper.ID, "--yes", "--surge=false", "--post-drain-delay", "0s")
 		c.Ready()
 		if again := the("ControlPlane"); again.ID == keeper.ID || again.Node != keeper.Node {
 			t.Errorf("%+v took the place of %+v; want its name and a new ID", again, keeper)
