@@ -21,7 +21,6 @@ import (
 )
 
 // world gives fixed answers, for the cases that moto cannot be brought into.
-// Package infra runs the conformance suite on moto.
 type world struct {
 	caller, uid, group, state, trust string
 	sts                              http.HandlerFunc
