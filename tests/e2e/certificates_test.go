@@ -66,14 +66,23 @@ func TestCertificates(t *testing.T) {
 
 	t.Run("three lifetimes", func(t *testing.T) {
 		c := c.With(t)
-		certificatesServe(c, "first")
+		began, jobs := time.Now(), 0
+		serveUntil := func(elapsed time.Duration) {
+			for ; time.Since(began) < elapsed; jobs++ {
+				certificatesServe(c, fmt.Sprint("job-", jobs))
+				time.Sleep(min(15*time.Second, elapsed-time.Since(began)))
+			}
+		}
 		c.Eventually("a pod", harness.Patience, func() error {
 			return c.TryKubectl("run", "witness", "--image", harness.Busybox, "--", "sleep", "1d").Err()
 		})
-		for i, end := 0, time.Now().Add(3*certificateLifetime); time.Now().Before(end); i++ {
-			certificatesServe(c, fmt.Sprint("job-", i))
-			time.Sleep(min(15*time.Second, time.Until(end)))
-		}
+		serveUntil(certificateLifetime)
+		c.Local("start", sleeper)
+		c.Eventually("the worker that was off past expiry is back", certificateLifetime, func() error {
+			return certificatesAreCurrent(c, sleeper+" kubelet", worker+" kubelet-server", master+" kube-apiserver")
+		})
+		c.Ready()
+		serveUntil(3 * certificateLifetime)
 		c.Eventually("the pod has never restarted", certificateLifetime/2, func() error {
 			if r := c.TryKubectl("get", "pod", "witness", "-o", "jsonpath={.status.containerStatuses[0].restartCount}"); r.Stdout != "0" {
 				return fmt.Errorf("got %q: %s", r.Stdout, r.Stderr)
@@ -83,14 +92,6 @@ func TestCertificates(t *testing.T) {
 		// A client that went on with an expired certificate would have been refused in these words.
 		expectPrints(c, worker, "journalctl -u kubelet | grep -E 'certificate has expired|Unauthorized' | head -n 3", "")
 		expectPrints(c, master, "grep -h 'certificate has expired' /var/log/pods/*/*/*.log | head -n 3", "")
-	})
-	t.Run("a worker off past expiry", func(t *testing.T) {
-		c := c.With(t)
-		c.Local("start", sleeper)
-		c.Eventually("the worker reports again", harness.Patience, func() error {
-			return certificatesAreCurrent(c, sleeper+" kubelet", worker+" kubelet-server", master+" kube-apiserver")
-		})
-		c.Ready()
 	})
 	t.Run("all off past expiry", func(t *testing.T) {
 		c := c.With(t)
