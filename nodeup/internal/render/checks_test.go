@@ -138,6 +138,10 @@ func TestChecksBlameTheRightService(t *testing.T) {
 			"kube-apiserver": `crashing APIServerFailed: kube-apiserver exited with status 1: E0101 "command failed" err="bad policy"`,
 			"kube-scheduler": "waiting APIServerFailed",
 		}},
+		// Every pod gets this log, and only the first is judged by its own.
+		"a lost lease is no crash": {&faults{log: `E0101 controllermanager.go:343] "leaderelection lost"`}, map[string]string{
+			"kube-apiserver": "waiting APIServerFailed: waiting for the kubelet to start kube-apiserver again",
+		}},
 		"etcd is down": {&faults{localEtcd: true, log: "F0101 context deadline exceeded"}, map[string]string{
 			"kube-apiserver": "waiting EtcdNoQuorum", "kube-controller-manager": "waiting EtcdNoQuorum",
 		}},

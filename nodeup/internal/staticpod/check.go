@@ -108,6 +108,9 @@ func (p *Pod) check(ctx context.Context, h *host.Host, runtime *containerd.Runti
 		check.Err = health.Waiting(report.ContainerdFailed, "containerd", err)
 	case run == nil:
 		check.Err = health.Waiting(cause, "the kubelet to start "+check.Name, nil)
+	case !run.Running && strings.Contains(strings.ToLower(run.Words), "leaderelection lost"):
+		// A leader exits by design when its API server restarts, so two changes within a minute look like a crash loop.
+		check.Err = health.Waiting(cause, "the kubelet to start "+check.Name+" again, after it lost its lease", nil)
 	case !run.Running:
 		check.Err = report.Because(cause, fmt.Errorf("%s exited with status %d: %s", p.Name, run.ExitCode, run.Words))
 		rejected = strings.HasPrefix(run.Words, "Error: unknown flag") || strings.HasPrefix(run.Words, "Error: invalid argument")
