@@ -78,7 +78,7 @@ func specKeepFormats(c *harness.Cluster, dir string) {
 	if err := machine.Err(); err != nil {
 		c.T.Fatal(err)
 	}
-	const script = `mkdir -p "$1/machine" && tar -x -C "$1/machine" && cp -r "$2" "$1/store" && find "$1/store" -type f ! -name '*.json' -delete`
+	const script = `mkdir -p "$1/machine" && tar -x -C "$1/machine" && cp -r "$2" "$1/store" && find "$1/store" -type f \( ! -name '*.json' -o -name lock.json \) -delete`
 	cmd := exec.Command("sh", "-c", script, "sh", dir, c.Store)
 	cmd.Stdin = strings.NewReader(machine.Stdout)
 	if out, err := cmd.CombinedOutput(); err != nil {

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"mime"
@@ -116,7 +117,7 @@ func split(t *testing.T, data []byte) (parts []spec.UserData) {
 	must(t, err)
 	for reader := multipart.NewReader(message.Body, params["boundary"]); ; {
 		part, err := reader.NextPart()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return parts
 		}
 		must(t, err)

@@ -1,0 +1,79 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/keelson/keelson/internal/pki"
+	"github.com/keelson/keelson/internal/report"
+	"github.com/keelson/keelson/internal/state"
+	"github.com/keelson/keelson/internal/testenv"
+)
+
+func TestAStoreOfAnEarlierReleaseOpens(t *testing.T) {
+	testenv.Kept(t, "store", func(t *testing.T, dir string) {
+		const name = "test.k8s.local"
+		isolate(t)
+		t.Setenv("KEELSON_STATE_STORE", dir)
+		t.Setenv("KEELSON_CLUSTER_NAME", name)
+		c, dir := storedCluster(t, name), filepath.Join(dir, name)
+		record, keys, published := whole(t, dir, c.Record()), whole(t, dir, c.Keys()), whole(t, dir, c.Assignments()).Published
+		whole(t, dir, c.Secrets())
+		whole(t, dir, c.Outputs())
+		whole(t, dir, c.Join())
+		whole(t, dir, c.Bindings())
+		whole(t, dir, c.Leader())
+		whole(t, dir, c.EtcdPermits())
+		wholeUnder[state.Revision](t, dir, c, state.RevisionsPrefix)
+		wholeUnder[report.Keeper](t, dir, c, state.ReportsPrefix)
+		wholeUnder[state.Backup](t, dir, c, state.BackupsPrefix+record.UID+"/main/")
+
+		// The kept addresses are those of a cluster that is gone.
+		_, err := c.Outputs().Update(t.Context(), func(o *state.Outputs) error {
+			o.API, o.Protokube = os.Getenv("PAPER_BALANCER"), os.Getenv("PAPER_BALANCER")
+			return nil
+		})
+		must(t, err)
+		if r := try(t, keelson(t, "get", "all", "-o", "yaml"), "check", "-f", "-"); r.code != 0 {
+			t.Error(r.stdout)
+		}
+		keelson(t, "edit", "ig", "batch", "--set", "spec.maxSize=3")
+		keelson(t, "update", "cluster", "--yes", "--admin")
+		if history := keelson(t, "get", "revisions"); strings.Count(history, "\n") != 1+published+1 {
+			t.Errorf("after revision %d and an update, the history is\n%s", published, history)
+		}
+		before, after := whole(t, dir, c.Revision(published)), whole(t, dir, c.Revision(published+1))
+		if a, b := before.Groups["control-plane"].Config.Control, after.Groups["control-plane"].Config.Control; a.Encryption != b.Encryption {
+			t.Errorf("the update moved from the encryption key %v to %v", a.Encryption, b.Encryption)
+		}
+		for name, group := range before.Groups {
+			if group.Fingerprint != after.Groups[name].Fingerprint {
+				t.Errorf("the update would replace the machines of %s: %v became %v", name, group.Machine, after.Groups[name].Machine)
+			}
+		}
+		if whole(t, dir, c.Keys()).Primary(pki.Kubernetes).Public != keys.Primary(pki.Kubernetes).Public {
+			t.Error("the update made a new CA")
+		}
+	})
+}
+
+func whole[T any](t *testing.T, dir string, object state.Object[T]) *T {
+	t.Helper()
+	v, _, err := object.Get(t.Context())
+	must(t, err)
+	testenv.ReadWhole(t, filepath.Join(dir, object.Key), v)
+	return v
+}
+
+func wholeUnder[T any](t *testing.T, dir string, c state.Cluster, prefix string) {
+	t.Helper()
+	entries, err := c.Store.List(t.Context(), prefix)
+	if must(t, err); len(entries) == 0 {
+		t.Errorf("nothing is kept under %s", prefix)
+	}
+	for _, entry := range entries {
+		whole(t, dir, state.Object[T]{Store: c.Store, Key: entry.Key})
+	}
+}

@@ -1,0 +1,62 @@
+package testenv
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"runtime"
+	"testing"
+)
+
+// Kept runs a test on a copy of each kept "store" or "machine": what an earlier release wrote, and this one must open.
+func Kept(t *testing.T, part string, test func(t *testing.T, dir string)) {
+	_, file, _, _ := runtime.Caller(0)
+	dirs, _ := filepath.Glob(filepath.Join(filepath.Dir(file), "..", "..", "tests", "testdata", "formats", "*", part))
+	if len(dirs) == 0 {
+		t.Fatalf("no %s is kept", part)
+	}
+	for _, kept := range dirs {
+		t.Run(filepath.Base(filepath.Dir(kept)), func(t *testing.T) {
+			dir := t.TempDir()
+			if err := os.CopyFS(dir, os.DirFS(kept)); err != nil {
+				t.Fatal(err)
+			}
+			test(t, dir)
+		})
+	}
+}
+
+// ReadWhole checks that v, which was read from a JSON file, holds every value of it. A renamed or dropped field fails.
+func ReadWhole[T any](t *testing.T, path string, v T) {
+	t.Helper()
+	var trees [2]any
+	stored, _ := os.ReadFile(path) // Either failure shows as bad JSON.
+	held, _ := json.Marshal(v)
+	for i, data := range [][]byte{stored, held} {
+		if err := json.Unmarshal(data, &trees[i]); err != nil {
+			t.Fatalf("%s: %v", path, err)
+		}
+	}
+	within(t, filepath.Base(path), trees[0], trees[1])
+}
+
+func within(t *testing.T, path string, stored, held any) {
+	t.Helper()
+	switch stored := stored.(type) {
+	case map[string]any:
+		held, _ := held.(map[string]any)
+		for key, value := range stored {
+			within(t, path+"."+key, value, held[key])
+		}
+	case []any:
+		held, _ := held.([]any)
+		held = append(held, make([]any, len(stored))...)
+		for i, value := range stored {
+			within(t, path+"[]", value, held[i])
+		}
+	default:
+		if stored != held {
+			t.Errorf("%s was stored as %.60v, and is read as %.60v", path, stored, held)
+		}
+	}
+}
