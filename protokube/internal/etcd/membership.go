@@ -63,6 +63,8 @@ type step struct {
 	says string
 	// cause is set for a wait that is a fault if it lasts.
 	cause report.Cause
+	// nudge is set for a wait that an entry in etcd's log may end.
+	nudge bool
 }
 
 func waiting(cause report.Cause, format string, args ...any) step {
@@ -139,7 +141,7 @@ func (s situation) withQuorum() step {
 	case self.learner && !s.hasLog && !slices.Equal(s.disk.Peers, s.view.names()):
 		return step{action: retire, says: "joining again, because the membership changed before the first start"}
 	case !self.healthy:
-		return waiting(report.EtcdMemberDown, "waiting for this member to become healthy")
+		return step{action: wait, nudge: true, cause: report.EtcdMemberDown, says: "waiting for this member to become healthy"}
 	case self.learner && slices.Contains(s.wanted, s.name):
 		return step{action: promote, peer: *self, says: "catching up as a learner"}
 	}

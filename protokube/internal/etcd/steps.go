@@ -55,6 +55,9 @@ func (p *pass) do(ctx context.Context, todo step) error {
 	case moveLeader:
 		return p.moveLeader(ctx, todo.peer)
 	case wait:
+		if todo.nudge {
+			p.nudge(ctx)
+		}
 	}
 	return nil
 }

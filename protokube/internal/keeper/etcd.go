@@ -41,12 +41,17 @@ func (k *Keeper) feedEtcd(ctx context.Context) {
 	}
 	for {
 		changed, reported := k.mirror.Changed.Next(), k.server.Reported.Next()
-		number, err := k.updateInputs(ctx, last)
+		next, number, err := k.nextInputs(ctx, last)
+		// The disk comes first, so that a protokube which is killed here does not return to what etcd has left.
 		if err == nil && number != last {
 			if _, err = saved.Put(ctx, &inForce{state.Format, number}, store.Condition{}); err == nil {
 				last = number
 			}
 			err = report.Because(report.DiskFull, err)
+		}
+		if !reflect.DeepEqual(*k.inputs.Load(), next) {
+			k.inputs.Store(&next)
+			k.etcd.Poke()
 		}
 		k.problems.Set("etcd's settings", report.StoreUnreadable, err)
 		if !wake.Sleep(ctx, 50*time.Millisecond, nil) {
@@ -61,8 +66,8 @@ func (k *Keeper) feedEtcd(ctx context.Context) {
 	}
 }
 
-// updateInputs passes on new keys even if it cannot read a revision.
-func (k *Keeper) updateInputs(ctx context.Context, last int) (revision int, err error) {
+// nextInputs has the new keys even if it cannot read a revision.
+func (k *Keeper) nextInputs(ctx context.Context, last int) (next etcd.Inputs, revision int, err error) {
 	snapshot, self := k.mirror.Snapshot(), k.opts.Self
 	b, ok := k.roster.View().Machines[self.ID]
 	if !ok {
@@ -70,7 +75,7 @@ func (k *Keeper) updateInputs(ctx context.Context, last int) (revision int, err 
 	}
 	revision = revisionInForce(snapshot.Target(b), k.server.LastReport(self.ID), last)
 	old := k.inputs.Load()
-	next := etcd.Inputs{Keys: snapshot.Keys, Clusters: old.Clusters, Config: old.Config}
+	next = etcd.Inputs{Keys: snapshot.Keys, Clusters: old.Clusters, Config: old.Config}
 	published, publishedErr := k.mirror.Revision(ctx, snapshot.Assignments.Published)
 	if publishedErr == nil {
 		next.Clusters = published.Etcd
@@ -79,9 +84,5 @@ func (k *Keeper) updateInputs(ctx context.Context, last int) (revision int, err 
 	if err == nil && next.Clusters != nil {
 		next.Config = config
 	}
-	if !reflect.DeepEqual(*old, next) {
-		k.inputs.Store(&next)
-		k.etcd.Poke()
-	}
-	return revision, cmp.Or(publishedErr, err)
+	return next, revision, cmp.Or(publishedErr, err)
 }

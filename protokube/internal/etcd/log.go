@@ -39,8 +39,7 @@ func (p *pass) mature(ctx context.Context) error {
 		for range fillers {
 			g.Go(func() (err error) {
 				for err == nil && missing.Add(-1) >= 0 {
-					// This goes through the log, raises no revision, and works on a full database.
-					_, err = c.Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_GET})
+					err = c.logNothing(ctx)
 				}
 				return err
 			})
@@ -51,4 +50,19 @@ func (p *pass) mature(ctx context.Context) error {
 		return fmt.Errorf("bring etcd's log to its first snapshot: %s", words(err))
 	}
 	return nil
+}
+
+// nudge adds one entry to the log. A member that has caught up from a snapshot takes itself for far behind, and does
+// not serve, until it applies an entry. In an idle cluster none would come.
+func (p *pass) nudge(ctx context.Context) {
+	if voter, err := p.others.voter(0); err == nil {
+		// The next pass tries again, and reports the member meanwhile.
+		_ = p.call(ctx, voter.address, probeTimeout, func(ctx context.Context, c *client) error { return c.logNothing(ctx) })
+	}
+}
+
+// logNothing goes through the log, raises no revision, and works on a full database.
+func (c *client) logNothing(ctx context.Context) error {
+	_, err := c.Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_GET})
+	return err
 }
