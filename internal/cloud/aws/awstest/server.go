@@ -151,7 +151,7 @@ func (s *Server) Env() []string {
 	return []string{
 		"AWS_ENDPOINT_URL=" + s.URL, "AWS_REGION=" + Region, "AWS_ACCESS_KEY_ID=" + operatorKey, "AWS_SECRET_ACCESS_KEY=" + secret,
 		"AWS_SESSION_TOKEN=", "AWS_PROFILE=", "AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
-		"AWS_EC2_METADATA_DISABLED=true", "S3_ENDPOINT=",
+		"AWS_EC2_METADATA_DISABLED=true", "AWS_CA_BUNDLE=", "S3_ENDPOINT=",
 	}
 }
 

@@ -76,14 +76,14 @@ func (b *builder) addBalancers() {
 		if lb == outer && settings.SSLCertificate != "" {
 			api.port = passthroughPort
 			lb.listeners = append(lb.listeners, listener{
-				port: nodeconfig.APIPort, certificate: b.existing(settings.SSLCertificate).String(), policy: settings.SSLPolicy,
+				port: nodeconfig.APIPort, certificate: b.unchecked(settings.SSLCertificate).String(), policy: settings.SSLPolicy,
 				target: b.addTargetGroup(lb.key, "tls", nodeconfig.APIPort, true, nodeconfig.ControlPlane, nodeconfig.APIServer),
 			})
 		}
 		lb.listeners = append(lb.listeners, api,
 			listener{port: nodeconfig.ProtokubePort, target: b.addTargetGroup(lb.key, "3988", nodeconfig.ProtokubePort, false, nodeconfig.ControlPlane)})
 	}
-	outer.securityGroups = append(append(outer.securityGroups, b.outer), each(settings.AdditionalSecurityGroups, b.existing)...)
+	outer.securityGroups = append(append(outer.securityGroups, b.outer), each(settings.AdditionalSecurityGroups, existing)...)
 	outer.placed, outer.attributes[crossZone] = settings.Subnets, strconv.FormatBool(on(settings.CrossZoneLoadBalancing))
 	if log := val(settings.AccessLog); log.Bucket != "" {
 		outer.attributes[logEnabled], outer.attributes[logBucket], outer.attributes[logPrefix] = "true", log.Bucket, log.BucketPrefix
@@ -92,7 +92,7 @@ func (b *builder) addBalancers() {
 		key, theirs := bastionBalancer(b.spec), val(b.spec.Topology.Bastion).LoadBalancer
 		wanted = append(wanted, &balancer{
 			key: key, public: theirs.Type != spec.LoadBalancerInternal, attributes: map[string]string{crossZone: "true"},
-			securityGroups: append(each(theirs.AdditionalSecurityGroups, b.existing), b.bastion),
+			securityGroups: append(each(theirs.AdditionalSecurityGroups, existing), b.bastion),
 			listeners:      []listener{{port: sshPort, target: b.addTargetGroup(key, "22", sshPort, false, nodeconfig.Bastion)}},
 		})
 	}

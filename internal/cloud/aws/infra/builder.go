@@ -66,7 +66,7 @@ type builder struct {
 	// problems and checks stop the run before its first write.
 	problems []error
 	checks   []func(context.Context) error
-	// theirs lists the IDs that the user gave.
+	// theirs lists the user's IDs that have not been looked up. If AWS does not find one, waiting will not help.
 	theirs []string
 
 	vpc    *ref
@@ -109,12 +109,10 @@ func (b *builder) refuse(err error) {
 	}
 }
 
-// existing refers to something that the user brought.
-func (b *builder) existing(id string) *ref {
-	r := &ref{}
-	r.value.Set(id)
+// unchecked refers to something of the user's that has not been looked up.
+func (b *builder) unchecked(id string) *ref {
 	b.theirs = append(b.theirs, id)
-	return r
+	return existing(id)
 }
 
 // has reports whether any group has the role.

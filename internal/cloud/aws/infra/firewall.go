@@ -57,9 +57,9 @@ const (
 func (b *builder) sources(texts []string) []*ref {
 	return each(texts, func(text string) *ref {
 		if prefix, err := netip.ParsePrefix(text); err == nil {
-			text = prefix.Masked().String()
+			return existing(prefix.Masked().String())
 		}
-		return b.existing(text)
+		return b.unchecked(text)
 	})
 }
 
@@ -75,7 +75,7 @@ func (b *builder) addFirewall() {
 		}
 		b.groupOf[g.Name] = own[g.Role]
 		if override := g.Spec.Spec.SecurityGroupOverride; override != "" {
-			b.groupOf[g.Name] = b.existing(override)
+			b.groupOf[g.Name] = existing(override)
 		}
 		carried[g.Role] = append(carried[g.Role], b.groupOf[g.Name])
 	}
@@ -104,7 +104,7 @@ func (b *builder) addBalancerRules(machines []*ref) []*ref {
 	b.addRules(b.inner, port(nodeconfig.APIPort, machines...), port(nodeconfig.ProtokubePort, machines...))
 	lb := b.spec.API.LoadBalancer
 	if lb.SecurityGroupOverride != "" {
-		b.outer = b.existing(lb.SecurityGroupOverride)
+		b.outer = existing(lb.SecurityGroupOverride)
 		return []*ref{b.inner, b.outer}
 	}
 	b.outer = b.addSecurityGroup("api-elb")

@@ -41,7 +41,7 @@ func (b *builder) addGateway() *ref {
 		if b.gatewayID == "" {
 			return nil
 		}
-		return b.existing(b.gatewayID)
+		return existing(b.gatewayID)
 	}
 	return add(b, b.gateways, want[ec2types.InternetGateway]{
 		key: mainKey, needs: []*ref{b.vpc}, tags: tags{"Name": b.ref.Name},
@@ -86,7 +86,7 @@ func (b *builder) addEgressGateway() *ref {
 		if b.egressGatewayID == "" {
 			return nil
 		}
-		return b.existing(b.egressGatewayID)
+		return existing(b.egressGatewayID)
 	}
 	return add(b, b.egressGateways, want[ec2types.EgressOnlyInternetGateway]{
 		key: mainKey, needs: []*ref{b.vpc}, tags: tags{"Name": b.ref.Name},

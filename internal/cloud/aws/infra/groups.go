@@ -125,9 +125,9 @@ func (b *builder) addGroup(g cloud.Group, template *ref) {
 	targets, classics := slices.Clone(b.targets[g.Role]), []string(nil)
 	for _, lb := range s.ExternalLoadBalancers {
 		if lb.TargetGroupARN != "" {
-			targets, balancers = append(targets, b.existing(lb.TargetGroupARN)), append(balancers, targetGroupName(lb.TargetGroupARN))
+			targets, balancers = append(targets, b.unchecked(lb.TargetGroupARN)), append(balancers, targetGroupName(lb.TargetGroupARN))
 		} else {
-			classics = append(classics, b.existing(lb.LoadBalancerName).String())
+			classics = append(classics, b.unchecked(lb.LoadBalancerName).String())
 		}
 	}
 	t[tagMax], t[tagBalancers] = strconv.Itoa(g.Max), ledger(append(balancers, classics...))

@@ -185,7 +185,7 @@ func (p *plan) checkDrift(t *testing.T) {
 		id[string(o.ID)] = &strings.Fields(o.Proof)[0]
 	}
 	rule := func(number int, cidr string) []ec2types.IpPermission {
-		return []ec2types.IpPermission{port(number, (&builder{}).existing(cidr))[0].permission()}
+		return []ec2types.IpPermission{port(number, existing(cidr))[0].permission()}
 	}
 	ok(p.ec2.RevokeSecurityGroupIngress(ctx, &ec2.RevokeSecurityGroupIngressInput{GroupId: id["security-group/api-elb"], IpPermissions: rule(443, "203.0.113.7/32")}))
 	ok(p.ec2.DeleteRoute(ctx, &ec2.DeleteRouteInput{RouteTableId: id["route-table/private-a"], DestinationCidrBlock: new(anywhere4)}))
@@ -224,7 +224,7 @@ func TestARunKilledAfterAnyWriteIsFinishedByTheNext(t *testing.T) {
 				if c.Writes() {
 					kill()
 				}
-				return ctx.Err() != nil
+				return c.Writes()
 			}})
 			err := command(ctx)
 			killed := ctx.Err() != nil

@@ -122,7 +122,7 @@ func (b *builder) addNAT(s spec.Subnet) *ref {
 
 func (b *builder) addAddress(s spec.Subnet, name tags) *ref {
 	if theirs := natAddress(s); theirs != "" {
-		address, filter := b.existing(theirs), "public-ip"
+		address, filter := existing(theirs), "public-ip"
 		if theirs == s.Egress {
 			filter = "allocation-id"
 		}

@@ -92,7 +92,7 @@ groups: {nodes: {securityGroupOverride: %s, subnets: [b]}}`, subnet, group))
 		Listeners: []classictypes.Listener{{Protocol: new("TCP"), LoadBalancerPort: 80, InstancePort: new(int32(30080))}},
 	}))
 	ok(a.ec2.AuthorizeSecurityGroupIngress(ctx, &ec2.AuthorizeSecurityGroupIngressInput{
-		GroupId: new(p.id("security-group/nodes")), IpPermissions: []ec2types.IpPermission{port(30080, (&builder{}).existing(elbGroup))[0].permission()},
+		GroupId: new(p.id("security-group/nodes")), IpPermissions: []ec2types.IpPermission{port(30080, existing(elbGroup))[0].permission()},
 	}))
 	ok(a.ec2.CreateNetworkInterface(ctx, &ec2.CreateNetworkInterfaceInput{SubnetId: &own, TagSpecifications: tags{tagInterfaceCluster: p.name}.on("network-interface")}))
 	blocker := ok(a.ec2.CreateNetworkInterface(ctx, &ec2.CreateNetworkInterfaceInput{SubnetId: &own, Description: new("a database")})).NetworkInterface.NetworkInterfaceId

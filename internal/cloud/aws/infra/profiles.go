@@ -92,5 +92,5 @@ func (b *builder) theirProfile(group, profileARN string) *ref {
 		}
 		return nil
 	})
-	return b.existing(name)
+	return existing(name)
 }

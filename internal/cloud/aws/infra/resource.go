@@ -19,6 +19,13 @@ type ref struct {
 	value engine.Output[string]
 }
 
+// existing refers to a range, or to something that is known to exist.
+func existing(id string) *ref {
+	r := &ref{}
+	r.value.Set(id)
+	return r
+}
+
 // String returns the ID, or in a plan the name of what is still to be made.
 func (r *ref) String() string {
 	if v, known := r.value.Get(); known {

@@ -74,7 +74,7 @@ func (b *builder) addPrivateRoutes(subnets []spec.Subnet) {
 			}
 			out[anywhere4] = nats[natKey(s)]
 		} else {
-			out[anywhere4] = b.existing(s.Egress)
+			out[anywhere4] = b.unchecked(s.Egress)
 		}
 		if s.IPv6CIDR != "" {
 			if out[anywhere6] = egressGateway(); out[anywhere6] == nil {
@@ -114,7 +114,7 @@ func (c *cluster) routeTableKind() *kind[ec2types.RouteTable] {
 func (b *builder) addRouteTable(key string, wanted routes, more []spec.Route, subnetNames ...string) {
 	for _, route := range more {
 		prefix, _ := netip.ParsePrefix(route.CIDR) // Complete has checked
-		wanted[prefix.Masked().String()] = b.existing(route.Target)
+		wanted[prefix.Masked().String()] = b.unchecked(route.Target)
 	}
 	subnets := each(subnetNames, func(name string) *ref { return b.subnet[name] })
 	table := add(b, b.routeTables, want[ec2types.RouteTable]{

@@ -25,9 +25,9 @@ func (b *builder) addRules(group *ref, lists ...[]rule) {
 	if group == nil {
 		return
 	}
-	rules := append(slices.Concat(lists...), rule{protocol: allProtocols, source: b.existing(anywhere4), egress: true})
+	rules := append(slices.Concat(lists...), rule{protocol: allProtocols, source: existing(anywhere4), egress: true})
 	if slices.ContainsFunc(b.spec.Subnets, func(s spec.Subnet) bool { return s.IPv6CIDR != "" }) {
-		rules = append(rules, rule{protocol: allProtocols, source: b.existing(anywhere6), egress: true})
+		rules = append(rules, rule{protocol: allProtocols, source: existing(anywhere6), egress: true})
 	}
 	self := &ref{id: engine.ID("security-rules/" + path.Base(string(group.id)))}
 	b.rules[group] = self

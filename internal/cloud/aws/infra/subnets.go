@@ -122,7 +122,7 @@ func freeRange(network netip.Prefix, length int, taken map[netip.Prefix]string) 
 
 func (b *builder) addSubnet(s spec.Subnet, needs []*ref) *ref {
 	if s.ID != "" {
-		return b.existing(s.ID)
+		return existing(s.ID)
 	}
 	t := tags{"SubnetType": s.Type}
 	switch {

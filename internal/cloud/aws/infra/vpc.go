@@ -50,7 +50,7 @@ func (c *cluster) vpcKind() *kind[ec2types.Vpc] {
 
 func (b *builder) addVPC() {
 	if b.networkID != "" {
-		b.vpc = b.existing(b.networkID)
+		b.vpc = existing(b.networkID)
 		return
 	}
 	options := b.addDHCPOptions()

@@ -1,0 +1,48 @@
+package aws
+
+import (
+	"testing"
+
+	"github.com/keelson/keelson/internal/cloud/aws/awstest"
+	"github.com/keelson/keelson/internal/cloud/aws/platform/platformtest"
+	"github.com/keelson/keelson/internal/testenv/charts"
+	"github.com/keelson/keelson/tests/internal/corpus"
+)
+
+// account is moto with a store and a discovery bucket, and a keelson that is pointed at it.
+type account struct {
+	*awstest.Server
+	*corpus.Keelson
+}
+
+func newAccount(t testing.TB) account {
+	pinned := append(platformtest.Charts(),
+		charts.Chart{Name: "cilium", Version: "1.18.12"}, charts.Chart{Name: "tigera-operator", Version: "v3.30.4"},
+		charts.Chart{Name: "flannel", Version: "v0.28.9"}, charts.Chart{Name: "cert-manager", Version: "v1.19.5"},
+		charts.Chart{Name: "metrics-server", Version: "3.13.0"}, charts.Chart{Name: "cluster-autoscaler", Version: "9.52.1"},
+		charts.Chart{Name: "external-dns", Version: "1.19.0"}, charts.Chart{Name: "snapshot-controller", Version: "4.1.0"})
+	a := account{awstest.Start(t), corpus.New(t, pinned...)}
+	a.Bucket("state", "eu-west-1")
+	a.Bucket("example-discovery", "us-east-1")
+	a.Keelson.Env = append(append(a.Keelson.Env, a.Server.Env()...), "KEELSON_STATE_STORE=s3://state")
+	return a
+}
+
+func (a account) in(region string) func() []string {
+	return func() []string { return a.Everything(region) }
+}
+
+func TestAClusterFromFlags(t *testing.T) {
+	a := newAccount(t)
+	const name = "demo.k8s.local"
+	a.Run(t, "create", "cluster", name, "--zones", "us-east-2a,us-east-2b", "--topology", "private", "--bastion", "--node-size", "m6g.large",
+		"--discovery-store", "s3://example-discovery", "--set", "spec.clusterAutoscaler.enabled=true")
+	a.Cycle(t, name, a.in(awstest.Region))
+}
+
+func TestTheCorpusCommandWithAnExternalCloudController(t *testing.T) {
+	command := corpus.Command(t, "aws-external-cloud-controller")
+	a := newAccount(t)
+	a.Run(t, command...)
+	a.Cycle(t, command[3], a.in("us-west-2"))
+}

@@ -1,0 +1,30 @@
+//go:build e2e
+
+package aws
+
+import (
+	"testing"
+
+	"github.com/keelson/keelson/internal/cloud/aws/awstest"
+	"github.com/keelson/keelson/tests/internal/corpus"
+)
+
+func TestTheCorpusCommandWith500Nodes(t *testing.T) {
+	command := corpus.Command(t, "aws-500-nodes")
+	a := newAccount(t)
+	a.Run(t, command...)
+	a.Cycle(t, command[3], a.in(awstest.Region))
+}
+
+// BenchmarkAWSPlan times the empty plan of a cluster of 500 nodes, moto's own work included. The target is 2 s.
+func BenchmarkAWSPlan(b *testing.B) {
+	command := corpus.Command(b, "aws-500-nodes")
+	a := newAccount(b)
+	a.Run(b, command...)
+	a.Run(b, "update", "cluster", command[3], "--yes")
+	a.Calls()
+	for b.Loop() {
+		a.Run(b, "update", "cluster", command[3], "--detailed-exitcode")
+	}
+	b.ReportMetric(float64(len(a.Calls()))/float64(b.N), "calls/op")
+}
