@@ -4,6 +4,8 @@ NAME ?= demo.k8s.local
 VERSION ?= $(shell git describe --tags 2>/dev/null || echo 0.1.0-dev)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 ARCHES ?= $(shell go env GOARCH)
+SEED ?= 1
+DURATION ?= 10m
 
 export CGO_ENABLED := 0
 # grpcnotrace lets the linker drop unused methods, which is a third of nodeup.
@@ -11,7 +13,7 @@ LINK := -s -w -X github.com/keelson/keelson/internal/buildinfo.version=$(V
 GOBUILD := go build -tags grpcnotrace -ldflags '$(LINK)'
 PROGRAMS := ./controlplane/cmd/keelson ./nodeup/cmd/nodeup ./protokube/cmd/protokube ./channels/cmd/channels
 
-.PHONY: help build programs up down test e2e e2e-cloud bench lint fix generate install dist
+.PHONY: help build programs up down test e2e e2e-cloud soak bench lint fix generate install dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -47,6 +49,9 @@ e2e: build programs ## Run every cluster scenario (as root; RUN=name for one)
 e2e-cloud: ## Create, try and delete a cluster in a real account, which costs money (CLOUD, STATE, ZONES)
 	$(MAKE) install PREFIX='$(CURDIR)/dist/e2e-cloud'
 	PATH='$(CURDIR)/dist/e2e-cloud/bin':"$$PATH" scripts/e2e-cloud
+
+soak: build programs ## Run random faults against one cluster (as root; SEED, DURATION, and FAULTS=a,b for some)
+	go test -tags grpcnotrace,e2e -count 1 -v -timeout 0 ./tests/soak -args -seed '$(SEED)' -duration '$(DURATION)' -faults '$(FAULTS)'
 
 bench: build programs ## Run the benchmarks (as root; RUN=name for one)
 	go test -tags grpcnotrace,e2e -p 1 -timeout 3h -run '^$$' -bench '(?i)$(RUN)' ./...
