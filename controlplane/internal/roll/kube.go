@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/keelson/keelson/internal/drain"
@@ -30,6 +31,8 @@ type kube struct {
 	mu       sync.Mutex
 	pods     map[string][]corev1.Pod
 	refusals map[string]refusal
+	// found holds the pods that each node had when this run first saw it with the roll's cordon.
+	found map[string]map[types.UID]bool
 }
 
 type refusal struct {
@@ -61,16 +64,41 @@ func (k *kube) observe(ctx context.Context, watched []string) (map[string]Node, 
 	for _, name := range watched {
 		calls.Go(func() error {
 			pods, err := drain.Pods(ctx, k.client.CoreV1(), name)
+			if err != nil {
+				return err
+			}
 			k.mu.Lock()
 			defer k.mu.Unlock()
+			pods = k.withoutReturned(name, nodes[name].Mark.Cordoned, pods)
 			k.pods[name], summaries[name] = pods, summarize(pods, nodes[name].Ready, k.refusals[name].why)
-			return err
+			return nil
 		})
 	}
 	if err := calls.Wait(); err != nil {
 		return nil, nil, err
 	}
 	return nodes, summaries, nil
+}
+
+// withoutReturned leaves out the pods that came to a node in spite of its cordon. Each that is evicted would
+// be followed by another, and the drain would never end.
+func (k *kube) withoutReturned(node string, cordoned bool, pods []corev1.Pod) []corev1.Pod {
+	if !cordoned {
+		delete(k.found, node)
+		return pods
+	}
+	if k.found == nil {
+		k.found = map[string]map[types.UID]bool{}
+	}
+	if k.found[node] == nil {
+		k.found[node] = map[types.UID]bool{}
+		for _, pod := range pods {
+			k.found[node][pod.UID] = true
+		}
+	}
+	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
+		return !k.found[node][pod.UID] && !drain.Stays(&pod) && drain.ToleratesCordon(&pod)
+	})
 }
 
 func summarize(pods []corev1.Pod, nodeReady bool, refusal string) Pods {

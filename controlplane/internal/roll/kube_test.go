@@ -39,6 +39,26 @@ func TestMarksLeaveOthersAlone(t *testing.T) {
 	}
 }
 
+func TestAPodThatComesBackDoesNotHoldUpTheDrain(t *testing.T) {
+	pod := func(name string, toleration corev1.Toleration) corev1.Pod {
+		return corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name, UID: types.UID(name)},
+			Spec:       corev1.PodSpec{Tolerations: []corev1.Toleration{toleration}},
+		}
+	}
+	all := corev1.Toleration{Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule}
+	other := corev1.Toleration{Operator: corev1.TolerationOpExists, Key: "gpu"}
+	k := &kube{}
+	leaving := func(cordoned bool, pods ...corev1.Pod) []string {
+		return summarize(k.withoutReturned("a", cordoned, pods), true, "").Leaving
+	}
+	leaving(false)
+	want(t, "at the cordon", leaving(true, pod("operator-1", all)), []string{"default/operator-1"})
+	want(t, "later", leaving(true, pod("operator-1", all), pod("operator-2", all), pod("late", other)), []string{"default/operator-1", "default/late"})
+	leaving(false)
+	want(t, "at the next cordon", leaving(true, pod("operator-2", all)), []string{"default/operator-2"})
+}
+
 // api is a real API server without controllers or kubelets, so the test sets each status itself.
 type api struct {
 	*testing.T
