@@ -119,6 +119,8 @@ func summarize(pods []corev1.Pod, nodeReady bool, refusal string) Pods {
 		critical := drain.Stays(&pod) && strings.HasPrefix(pod.Spec.PriorityClassName, "system-")
 		if critical || pod.Status.Phase == corev1.PodRunning {
 			s.Unready = append(s.Unready, Pod{name, pod.CreationTimestamp.Time, critical})
+		} else {
+			s.Pending = append(s.Pending, name)
 		}
 	}
 	return s

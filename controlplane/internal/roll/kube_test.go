@@ -12,7 +12,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/keelson/keelson/internal/change"
+	"github.com/keelson/keelson/internal/nodeconfig"
+	"github.com/keelson/keelson/internal/report"
+	"github.com/keelson/keelson/internal/state"
 	"github.com/keelson/keelson/internal/testenv/apiserver"
+	"github.com/keelson/keelson/internal/wire"
 )
 
 func TestMarksLeaveOthersAlone(t *testing.T) {
@@ -57,6 +62,21 @@ func TestAPodThatComesBackDoesNotHoldUpTheDrain(t *testing.T) {
 	want(t, "later", leaving(true, pod("operator-1", all), pod("operator-2", all), pod("late", other)), []string{"default/operator-1", "default/late"})
 	leaving(false)
 	want(t, "at the next cordon", leaving(true, pod("operator-2", all)), []string{"default/operator-2"})
+}
+
+func TestAPodThatWasPendingIsNotHeldAgainstAChange(t *testing.T) {
+	look := func(phase corev1.PodPhase) map[string]Pods {
+		pod := corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "broken"}, Status: corev1.PodStatus{Phase: phase}}
+		return map[string]Pods{"a": summarize([]corev1.Pod{pod}, true, "")}
+	}
+	r := &roller{Roll: &Roll{Revision: 2}, effects: Effects{Targets: map[string]wire.Target{}}, view: &View{
+		Assignments: &state.Assignments{}, Nodes: map[string]Node{"a": {Ready: true}}, Pods: look(corev1.PodPending),
+		Agents: map[string]report.Agent{"i-1": {Connected: true, Report: report.Machine{Prefetched: 2}}},
+	}}
+	task := &Task{Machine: "i-1", Node: "a", Action: change.Restart}
+	want(t, "the wait before the restart", r.fetch(&Group{Role: nodeconfig.Worker}, task), "")
+	r.view.Pods = look(corev1.PodRunning)
+	want(t, "the wait after it", r.nodeWait(task, "a"), "")
 }
 
 // api is a real API server without controllers or kubelets, so the test sets each status itself.

@@ -3,6 +3,7 @@ package roll
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -151,7 +152,7 @@ func (r *roller) fetch(g *Group, t *Task) string {
 		return fmt.Sprintf("the Kubernetes API (--cloudonly does without): %v", r.view.NoAPI)
 	}
 	pods := r.view.Pods[t.Node]
-	t.Excused, t.Newest = nil, pods.Newest
+	t.Excused, t.Newest = slices.Clone(pods.Pending), pods.Newest
 	for _, pod := range pods.Unready {
 		t.Excused = append(t.Excused, pod.Name)
 	}

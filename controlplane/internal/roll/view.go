@@ -57,6 +57,8 @@ type Pods struct {
 	Leaving []string
 	Refusal string
 	Unready []Pod
+	// Pending are the others that do not run yet.
+	Pending []string
 	// Newest is when the latest was created.
 	Newest time.Time
 }
