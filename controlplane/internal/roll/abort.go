@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/keelson/keelson/internal/change"
+	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/wire"
 )
 
@@ -63,7 +64,19 @@ func (r *roller) dropSuccessor(g *Group, t *Task) {
 
 // restores reports whether a group's new machines are to get its last good revision again.
 func (r *roller) restores(g *Group) bool {
-	return r.Failure != "" && (!g.Done || g.Aborted || len(g.Tasks) == 0) && g.Good != 0 && !g.Committed
+	return (r.Failure != "" || r.calledOff(g)) && (!g.Done || g.Aborted || len(g.Tasks) == 0) && g.Good != 0 && !g.Committed
+}
+
+// calledOff reports whether an upgrade is aborted before any of a group's machines has the new minor version.
+// If the group went on launching that version, it would count as upgraded, and the spec could not go back.
+func (r *roller) calledOff(g *Group) bool {
+	if !g.OneWay || !g.Started || r.view.Assignments.Published != r.Published {
+		return false
+	}
+	return !slices.ContainsFunc(r.view.live(g.Name), func(m cloud.Machine) bool {
+		applied := r.view.Agents[m.ID].Report.Applied
+		return applied == 0 || applied > g.Good
+	})
 }
 
 // restoreLaunch gives the new machines of every group that the roll did not finish its last good revision.

@@ -75,3 +75,23 @@ func TestAFailedUpgrade(t *testing.T) {
 		})
 	}
 }
+
+func TestAnUpgradeThatIsAbortedInTimeCanBeCalledOff(t *testing.T) {
+	simulate(t, newDesign(3, 1), func(r *rig) {
+		r.edit(func() { r.machine("cp-b", 0).budgeted = true })
+		r.publish(func(d *design) { d.kubernetes = "1.34.3" })
+		r.roll("cp-b", "--drain-timeout")
+		r.abort()
+		want(r, "launch revisions after one machine", r.assignments().Launch, map[string]int{"cp-a": 2, "cp-b": 1, "cp-c": 1, "nodes": 1})
+	})
+	simulate(t, newDesign(1, 1), func(r *rig) {
+		r.edit(func() { r.machine("cp-a", 0).budgeted = true })
+		r.publish(func(d *design) { d.kubernetes = "1.34.3" })
+		r.roll("--drain-timeout")
+		r.abort()
+		r.publish(func(d *design) { d.kubernetes = "1.33.4" })
+		r.roll()
+		r.wantTidy()
+		want(r, "events", r.events, nil)
+	})
+}
