@@ -95,6 +95,9 @@ func TestSecretsAreHidden(t *testing.T) {
 		"an addition": func(c *config) {
 			c.Containerd.ConfigAdditions = map[string]json.RawMessage{"auth.password": []byte(`"` + secret + `"`)}
 		},
+		"a registry's header": func(c *config) {
+			c.Containerd.ConfigAdditions = map[string]json.RawMessage{"registry.headers.Authorization": []byte(`["` + secret + `"]`)}
+		},
 		"a variable": func(c *config) { c.Control.APIServer.Env = map[string]string{"KEY": secret} },
 		"a flag":     func(c *config) { c.Control.APIServer.Flags["oidc-client-secret"] = []string{secret} },
 		"a hook's command": func(c *config) {

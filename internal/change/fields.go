@@ -18,7 +18,7 @@ const hidden = "(hidden)"
 
 // sensitive matches the paths under which users are known to put secrets.
 var sensitive = regexp.MustCompile(`(?i)(\.(content|manifest|configOverride)$|\.(values|patch|env|environment|command)[.\[]|` +
-	`proxy\.(url|host)$|password|(token|secret)(\[\d+\])?$|secretKey|\.auth$|\.header\.)`)
+	`proxy\.(url|host)$|password|(token|secret)(\[\d+\])?$|secretKey|\.auth$|\.headers?\.)`)
 
 // userinfo matches the credentials in a URL.
 var userinfo = regexp.MustCompile(`://[^/@\s]+@`)
