@@ -34,7 +34,7 @@ func assign(ctx context.Context, c *access.Cluster, current *state.Assignments, 
 		launch, exists := launching[name]
 		switch {
 		case !exists:
-			if err := checkNewGroup(group, launching); err != nil {
+			if err := checkNewGroup(ctx, c, current, group, launching); err != nil {
 				return nil, err
 			}
 		case launch.Role != group.Role:
@@ -65,18 +65,51 @@ func heldAddons(ctx context.Context, c *access.Cluster, current *state.Assignmen
 }
 
 // checkNewGroup refuses a group whose machines would be newer than an API server.
-func checkNewGroup(group state.Group, launching map[string]state.Group) error {
-	for _, name := range slices.Sorted(maps.Keys(launching)) {
-		server := launching[name]
-		if group.Config == nil || server.Role != nodeconfig.ControlPlane && server.Role != nodeconfig.APIServer {
+func checkNewGroup(ctx context.Context, c *access.Cluster, current *state.Assignments, group state.Group, launching map[string]state.Group) error {
+	if group.Config == nil {
+		return nil
+	}
+	servers := slices.Collect(maps.Values(launching))
+	// During an upgrade, a group launches the new version before its machines run it.
+	if current.AddonsHeld != 0 {
+		running, err := reported(ctx, c)
+		if err != nil {
+			return err
+		}
+		servers = append(servers, running...)
+	}
+	slices.SortStableFunc(servers, func(a, b state.Group) int { return cmp.Compare(a.Name, b.Name) })
+	for _, server := range servers {
+		if server.Role != nodeconfig.ControlPlane && server.Role != nodeconfig.APIServer {
 			continue
 		}
 		if ours, theirs := group.Versions().Kubernetes, server.Versions().Kubernetes; change.Minor(ours) > change.Minor(theirs) {
 			return fmt.Errorf("the new group %s would run Kubernetes %s while %s runs %s; roll the upgrade first, then add the group",
-				group.Name, ours, name, theirs)
+				group.Name, ours, server.Name, theirs)
 		}
 	}
 	return nil
+}
+
+// reported returns, for each connected machine, its group in the revision that it runs.
+func reported(ctx context.Context, c *access.Cluster) (groups []state.Group, err error) {
+	if booted, err := c.Booted(ctx); !booted {
+		return nil, err
+	}
+	reports, err := c.Reports(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, agent := range reports.Agents() {
+		if agent.Connected && agent.Report.Applied != 0 {
+			revision, err := c.Revision(ctx, agent.Report.Applied)
+			if err != nil {
+				return nil, err
+			}
+			groups = append(groups, revision.Groups[agent.Group])
+		}
+	}
+	return groups, nil
 }
 
 func sameMachines(a, b state.Group) bool {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/keelson/keelson/internal/report"
 	"github.com/keelson/keelson/internal/state"
 	"github.com/keelson/keelson/internal/store"
 )
@@ -74,6 +75,15 @@ func TestGuard(t *testing.T) {
 		return func(r *rig) { r.store(strings.ReplaceAll(r.open().Record.Documents, old, new)) }
 	}
 	lose := func(key string) func(*rig) { return func(r *rig) { must(r.T, r.state.Store.Delete(r.Context(), key)) } }
+	// A roll has come to the control plane, whose machine is still on revision 1. Without the outputs, its stored report is read.
+	begun := func(r *rig) {
+		_, err := r.state.Assignments().Update(r.Context(), func(a *state.Assignments) error { a.Launch["control-plane-a"] = a.Published; return nil })
+		must(r.T, err)
+		agent := report.Agent{ID: "i-1", Group: "control-plane-a", Connected: true, Report: report.Machine{Applied: 1}}
+		_, err = r.state.Report("i-1").Put(r.Context(), &report.Keeper{Version: report.Version, Agents: []report.Agent{agent}}, store.Condition{})
+		must(r.T, err)
+		lose(r.state.Outputs().Key)(r)
+	}
 	apply, rolled := (*rig).apply, (*rig).rolled
 	for says, steps := range map[string][]func(*rig){
 		"1.34.3 skips a minor version":                {version("1.32.1"), apply, version("1.34.3")},
@@ -83,6 +93,7 @@ func TestGuard(t *testing.T) {
 		"spec.networkCIDR cannot change":              {apply, rename("172.20.", "172.21.")},
 		"cannot become member":                        {apply, rename("name: a\n", "name: z\n")},
 		"roll the upgrade first, then add the group":  {apply, version("1.34.3"), rename("name: nodes", "name: more")},
+		"while control-plane-a runs 1.33.4":           {apply, version("1.34.3"), apply, begun, rename("name: nodes", "name: more")},
 		"has the role Node, which cannot change":      {apply, rename("role: Node", "role: Bastion")},
 		"new CAs would cut off every machine":         {apply, lose(state.Cluster{}.Keys().Key)},
 		"no Secret can be read":                       {apply, lose(state.Cluster{}.Secrets().Key)},
