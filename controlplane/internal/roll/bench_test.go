@@ -50,4 +50,7 @@ func BenchmarkRollFleet(b *testing.B) {
 	b.ReportMetric(large.Seconds()*1000/5000, "ms/machine@5000")
 	b.ReportMetric(growth, "growth/roll")
 	b.ReportMetric(growth*float64(smallLooks)/float64(largeLooks), "growth/look")
+	if growth > 3 {
+		b.Errorf("a machine costs %.1f times as much among 5,000 as among 500; quadratic growth would give 10", growth)
+	}
 }
