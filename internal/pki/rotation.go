@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -73,4 +74,12 @@ func (k *Keys) endorse() error {
 	}
 	k.Endorsements = slices.Insert(k.Endorsements[:min(len(k.Endorsements), maxEndorsements-1)], 0, string(encodeCertificate(der)))
 	return nil
+}
+
+// Distrusts reports whether a certificate is a keyset's CA, of this cluster or another, that is not among these keys.
+// It is false for a CA that Keelson did not make.
+func (k *Keys) Distrusts(keyset string, ca *x509.Certificate) bool {
+	serial, named := strings.CutPrefix(ca.Subject.CommonName, keyset+"-")
+	return named && strings.Trim(serial, "0123456789") == "" &&
+		!slices.ContainsFunc(k.Sets[keyset], func(p Pair) bool { return p.Public == string(encodeCertificate(ca.Raw)) })
 }

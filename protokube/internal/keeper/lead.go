@@ -7,15 +7,18 @@ import (
 	"sync"
 	"time"
 
+	typedv1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
 	"github.com/keelson/keelson/channels"
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/report"
 	"github.com/keelson/keelson/internal/state"
+	"github.com/keelson/keelson/protokube/internal/aggregation"
 	"github.com/keelson/keelson/protokube/internal/roster"
 	"github.com/keelson/keelson/protokube/internal/wake"
 )
 
-// lead does the work of which there must be only one: addons, and the removal of machines that are gone.
+// lead does the work of which there must be only one: addons, and the removal of old CAs and of machines that are gone.
 func (k *Keeper) lead(ctx context.Context) {
 	k.opts.Log.Info("leading")
 	defer k.opts.Log.Info("no longer leading")
@@ -23,7 +26,22 @@ func (k *Keeper) lead(ctx context.Context) {
 	defer work.Wait()
 	work.Go(func() { k.addons.Run(ctx, k.addonSource) })
 	work.Go(func() { k.followAddons(ctx) })
+	work.Go(func() { k.dropOldCAs(ctx) })
 	k.takeCensus(ctx)
+}
+
+func (k *Keeper) dropOldCAs(ctx context.Context) {
+	const resource, period = "the CAs of aggregated APIs", 10 * time.Second
+	api, err := typedv1.NewForConfig(k.api.Config())
+	if k.problems.Set(resource, report.ProtokubeFailed, err); err != nil {
+		return
+	}
+	defer k.problems.Set(resource, "", nil)
+	for wake.Sleep(ctx, period, nil) {
+		calling, cancel := context.WithTimeout(ctx, period)
+		k.problems.Set(resource, report.ProtokubeFailed, aggregation.DropOldCAs(calling, api, k.mirror.Snapshot().Keys))
+		cancel()
+	}
 }
 
 func (k *Keeper) addonSource(ctx context.Context) (channels.Source, error) {
