@@ -92,6 +92,8 @@ func (m rigMounter) Mount(_ context.Context, v cloud.Volume, dir string) error {
 	return errors.Join(os.MkdirAll(filepath.Dir(dir), 0o700), os.Symlink(m.rig.volumeDir(v.Member), dir))
 }
 
+func (m rigMounter) Grow(context.Context, cloud.Volume) error { return nil }
+
 func (m rigMounter) Unmount(dir string) error { return os.RemoveAll(dir) }
 
 func (m rigMounter) Release(_ context.Context, v cloud.Volume, dir string) error {

@@ -65,6 +65,7 @@ type Status struct {
 // mounter puts volumes in place. volume.Mounter describes the methods.
 type mounter interface {
 	Mount(ctx context.Context, v cloud.Volume, dir string) error
+	Grow(ctx context.Context, v cloud.Volume) error
 	Unmount(dir string) error
 	Release(ctx context.Context, v cloud.Volume, dir string) error
 }

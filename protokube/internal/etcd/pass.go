@@ -158,6 +158,7 @@ func (p *pass) openVolume(ctx context.Context) (err error) {
 		}
 		return err
 	}
+	p.note(growth, report.VolumeUnusable, p.manager.mounter.Grow(mounting, p.volume)) // etcd runs either way
 	return report.Because(report.VolumeUnusable, p.readDisk())
 }
 

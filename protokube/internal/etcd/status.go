@@ -20,6 +20,7 @@ const (
 	peers
 	alarms
 	settings
+	growth
 	equipment
 	staleness
 )

@@ -2,12 +2,16 @@ package volume
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"strconv"
 	"strings"
+
+	"github.com/keelson/keelson/internal/cloud"
 )
 
 // content is what a device may hold and still be used.
@@ -24,6 +28,14 @@ const (
 	blockSize  = 4096
 	spareBlock = 32768
 	uuidOffset = 0x68
+)
+
+// Where ext4 keeps its first superblock, and where that has the two halves of its count of blocks.
+const (
+	superblockOffset      = 1024
+	blocksLow, blocksHigh = 0x4, 0x150
+	// groupSize is the step in which a file system grows. ext4 may leave less than that unused.
+	groupSize = spareBlock * blockSize
 )
 
 // probe tells what a device holds. Anything of someone else's, and any doubt, is an error.
@@ -85,6 +97,38 @@ func (m *Mounter) check(ctx context.Context, device string) error {
 		return fmt.Errorf("%w: %.500s", err, out)
 	}
 	return nil
+}
+
+// Grow extends a mounted volume's file system, if the cloud has enlarged the volume. Otherwise it only reads.
+func (m *Mounter) Grow(ctx context.Context, v cloud.Volume) error {
+	device, err := m.Disks.Device(v.ID)
+	var spare int64
+	if err == nil {
+		spare, err = unused(device)
+	}
+	if err == nil && spare >= groupSize {
+		_, err = m.Host.Run(ctx, "resize2fs", device)
+	}
+	if err != nil {
+		return fmt.Errorf("grow the file system to the size of volume %s: %w", v.ID, err)
+	}
+	return nil
+}
+
+// unused returns how many bytes of a device lie beyond its file system.
+func unused(device string) (int64, error) {
+	f, err := os.Open(device)
+	if err != nil {
+		return 0, err
+	}
+	defer f.Close()
+	super := make([]byte, blocksHigh+4)
+	if _, err := f.ReadAt(super, superblockOffset); err != nil {
+		return 0, err
+	}
+	blocks := int64(binary.LittleEndian.Uint32(super[blocksHigh:]))<<32 | int64(binary.LittleEndian.Uint32(super[blocksLow:]))
+	size, err := f.Seek(0, io.SeekEnd)
+	return size - blocks*blockSize, err
 }
 
 func exitCode(err error) int {

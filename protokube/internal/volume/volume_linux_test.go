@@ -150,6 +150,28 @@ func TestAFormatThatWasCutShortIsDoneAgain(t *testing.T) {
 	check(t, m.Mount(t.Context(), mine, dir))
 }
 
+// The test resizes the unmounted device itself, because growing a mounted one takes CAP_SYS_RESOURCE, which containers lack.
+func TestAFileSystemGrowsWithItsVolume(t *testing.T) {
+	m, device, dir := setUp(t)
+	grows := func(want string) {
+		t.Helper()
+		check(t, m.Mount(t.Context(), mine, dir))
+		var ran string
+		m.Host.Runner = func(cmd *exec.Cmd) error { ran += strings.Join(cmd.Args, " "); return nil }
+		check(t, m.Grow(t.Context(), mine))
+		if m.Host.Runner = nil; ran != want {
+			t.Errorf("ran %q, want %q", ran, want)
+		}
+	}
+	grows("")
+	run(t, "truncate", "-s", "1G", filepath.Join(m.Dir, "disk"))
+	run(t, "losetup", "--set-capacity", device)
+	grows("resize2fs " + device)
+	check(t, m.Unmount(dir))
+	run(t, "resize2fs", "-f", device)
+	grows("")
+}
+
 func TestAHeldVolumeNamesItsHolder(t *testing.T) {
 	disk := &loopDisk{}
 	held := mine
