@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/internal/change"
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/report"
 	"github.com/keelson/keelson/internal/state"
@@ -66,6 +68,8 @@ type facts struct {
 	volumes  []cloud.Volume
 	permits  *state.EtcdPermits
 	reports  report.Cluster
+	// version is that of the etcd which is published, and so would run the restored data.
+	version string
 }
 
 // PlanRestore chooses and verifies the backups, or finds the restore that was interrupted.
@@ -74,6 +78,13 @@ func PlanRestore(ctx context.Context, c *access.Cluster, req Request) (*Plan, er
 	var err error
 	if f.clusters, err = Clusters(ctx, c, req.Etcd); err != nil {
 		return nil, err
+	}
+	revision, err := c.Published(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, group := range revision.Groups {
+		f.version = cmp.Or(f.version, group.Versions().Etcd)
 	}
 	infra, err := c.Infra(ctx)
 	if err != nil {
@@ -130,6 +141,10 @@ func (f facts) plan(ctx context.Context, c *access.Cluster, req Request) (plan *
 		}
 		permit.Restore.From = plan.source.UID
 		if b := permit.Restore.Backup; b != nil {
+			if f.version != "" && change.Minor(b.EtcdVersion) > change.Minor(f.version) {
+				return nil, fmt.Errorf("backup %s is of etcd %s, and this cluster's etcd %s cannot run it; raise spec.etcdClusters[].version first",
+					b.ID, b.EtcdVersion, f.version)
+			}
 			permit.Restore.Revision = max(permit.Restore.Revision, b.Revision+revisionJump)
 		}
 		plan.Parts = append(plan.Parts, newPart(want, permit))

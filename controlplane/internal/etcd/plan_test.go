@@ -65,7 +65,7 @@ func at(minute, generation int) *state.BackupID {
 
 func backUp(t *testing.T, c *access.Cluster, etcd string, id *state.BackupID, revision int64) {
 	sum := sha256.Sum256(nil)
-	must(c.State.Backups(c.Record.UID, etcd).Write(t.Context(), state.Backup{ID: *id, Revision: revision}, bytes.NewReader(sum[:])))
+	must(c.State.Backups(c.Record.UID, etcd).Write(t.Context(), state.Backup{ID: *id, Revision: revision, EtcdVersion: "3.7.2"}, bytes.NewReader(sum[:])))
 }
 
 // outline is a plan or its error in a few words: each part's name, the minute of its backup, and its generation.
@@ -110,6 +110,11 @@ func TestChoosingBackups(t *testing.T) {
 	if got := outline(f.plan(t.Context(), c, Request{Backup: at(16, 1)})); got != "events 16 g2." {
 		t.Errorf("a backup of events gave %q", got)
 	}
+
+	f.version = "3.6.17"
+	want(Request{}, "is of etcd 3.7.2, and this cluster's etcd 3.6.17 cannot run it")
+	f.version = "3.7.0"
+	want(Request{}, "main 30 g3")
 
 	f.reports.Keepers = []report.Keeper{{Etcd: []report.Etcd{{Cluster: "main", Generation: 7, Members: []report.EtcdMember{{Revision: 5000}}}}}}
 	if p := must(f.plan(t.Context(), c, Request{})).Parts[0].permit; p.Generation != 8 || p.Restore.Revision != 5000+revisionJump {
