@@ -47,7 +47,7 @@ func (a *Admin) Command(ctx context.Context, machineID string, command Command) 
 }
 
 // Call posts in to an admin path, such as EtcdBackupPath, and decodes the answer.
-// to is Any, Leader or a machine's ID. Without a deadline of its own, the call gets a short one.
+// to is Any or a machine's ID. Without a deadline of its own, the call gets a short one.
 func Call[Out, In any](ctx context.Context, a *Admin, to, path string, in In) (Out, error) {
 	return call[Out](ctx, a.client, path, http.Header{HeaderTo: {to}}, in)
 }

@@ -37,11 +37,8 @@ const (
 	TrailerError = "Keelson-Error"
 )
 
-// Where an admin call may go, besides to the protokube on a machine that is named by its ID.
-const (
-	Any    = ""
-	Leader = "@leader"
-)
+// Any addresses whichever protokube takes an admin call. A machine's ID addresses the one on that machine.
+const Any = ""
 
 // Only addresses the protokube on a machine, which must take the call itself and answer without its peers.
 func Only(machineID string) string { return "=" + machineID }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	"github.com/keelson/keelson/protokube/internal/wake"
 )
 
 const (
@@ -28,14 +30,7 @@ func (s signal) send() {
 }
 
 // sleep returns after d or on a signal, and reports whether ctx still lives. A nil signal never comes.
-func (s signal) sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-s:
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
+func (s signal) sleep(ctx context.Context, d time.Duration) bool { return wake.Sleep(ctx, d, s) }
 
 // poller keeps the last good answer of something remote, so that a call which hangs holds up no member.
 type poller[T any] struct {

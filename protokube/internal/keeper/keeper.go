@@ -110,7 +110,7 @@ func New(ctx context.Context, opts Options) (*Keeper, error) {
 	table := new(routes.Table)
 	k.server = server.New(server.Options{
 		UID: opts.UID, Self: opts.Self.ID, LocalSecret: secret, Cloud: opts.Cloud,
-		Mirror: k.mirror, Roster: k.roster, Routes: table, Peers: peers, Election: k.election, Turns: turns,
+		Mirror: k.mirror, Roster: k.roster, Routes: table, Peers: peers, Turns: turns,
 		Status: k.status, Poke: k.poke, Etcd: k.etcd.Handler(), Log: opts.Log,
 	})
 	dismisser, _ := opts.Cloud.(cloud.Dismisser)

@@ -47,11 +47,16 @@ func TestAnyProtokubeAnswersForAll(t *testing.T) {
 	}
 	leads := func(want func(string) bool) {
 		testenv.Eventually(t, func() error {
-			got, err := wire.Call[string](ctx, front.admin, wire.Leader, wire.EtcdBackupPath, struct{}{})
-			if err == nil && !want(got) {
-				err = fmt.Errorf("a call for the leader reached %s", got)
+			var leaders []string
+			for _, k := range must(front.admin.Status(ctx)).Keepers {
+				if k.Leader {
+					leaders = append(leaders, k.Machine)
+				}
 			}
-			return err
+			if len(leaders) != 1 || !want(leaders[0]) {
+				return fmt.Errorf("the leaders are %v", leaders)
+			}
+			return nil
 		})
 	}
 	leads(func(id string) bool { return id == "cp1" })

@@ -20,11 +20,6 @@ func (s *Server) forAdmin(next http.Handler) http.Handler {
 		}
 		r.Body = http.MaxBytesReader(w, r.Body, maxReport)
 		to := r.Header.Get(wire.HeaderTo)
-		if to == wire.Leader {
-			if to = s.opts.Election.Leader(); to == "" {
-				return failure(http.StatusServiceUnavailable, report.StoreUnreadable, "no protokube holds the leader's lease")
-			}
-		}
 		if to == wire.Any || to == s.opts.Self || s.alone(r) {
 			next.ServeHTTP(w, r)
 			return nil

@@ -38,7 +38,6 @@ type Options struct {
 	Roster      *roster.Roster
 	Routes      *routes.Table
 	Peers       *peer.Set
-	Election    *lease.Election
 	Turns       *lease.Turns
 	// Status returns this protokube's report, and Poke makes it read the store now.
 	Status func() report.Keeper
