@@ -40,15 +40,20 @@ func BenchmarkScale(b *testing.B) {
 		small, large = runScale(b, 500), runScale(b, 5000)
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(large.join.Seconds(), "join-s")
-	b.ReportMetric(large.retarget.Seconds(), "retarget-s")
-	b.ReportMetric(large.mebibytes, "protokube-MiB")
+	atMost := func(target, value float64, name string) {
+		if b.ReportMetric(value, name); value > target {
+			b.Errorf("%s is %.3g, and the target is at most %g", name, value, target)
+		}
+	}
+	atMost(30, large.join.Seconds(), "join-s")
+	atMost(2, large.retarget.Seconds(), "retarget-s")
+	atMost(500, large.mebibytes, "protokube-MiB")
 	b.ReportMetric(large.cpu.Seconds(), "protokube-cpu-s")
 	b.ReportMetric(float64(large.StoreCalls), "store-calls")
 	b.ReportMetric(float64(large.Listings), "cloud-listings")
-	b.ReportMetric(large.join.Seconds()/small.join.Seconds(), "time-growth")
+	atMost(12, large.join.Seconds()/small.join.Seconds(), "time-growth")
 	b.ReportMetric(large.cpu.Seconds()/small.cpu.Seconds(), "cpu-growth")
-	b.ReportMetric(large.mebibytes/small.mebibytes, "memory-growth")
+	atMost(12, large.mebibytes/small.mebibytes, "memory-growth")
 }
 
 // BenchmarkScaleServer is the other process. It serves until its input ends.
