@@ -1,10 +1,8 @@
 package aggregation
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -41,33 +39,26 @@ func TestOnlyDistrustedCAsAreDropped(t *testing.T) {
 	}
 	api := must(typedv1.NewForConfig(apiserver.Start(t, flags...).Config))
 	configMaps := api.ConfigMaps(metav1.NamespaceSystem)
-	holds := func(want func(keyset string) string) error {
-		data := must(configMaps.Get(ctx, configMap, metav1.GetOptions{})).Data
-		for field, keyset := range fields {
-			if data[field] != want(keyset) {
-				return errors.New(field + " holds other CAs:\n" + strings.TrimSpace(data[field]))
-			}
-		}
-		return nil
-	}
 
-	// As a restore leaves it. The API server adds its own, and keeps the rest.
+	// As a rotation or a restore leaves it.
 	testenv.Eventually(t, func() error {
 		restored, err := configMaps.Get(ctx, configMap, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
 		for field, keyset := range fields {
-			restored.Data[field] = string(old.Bundle(keyset)) + foreign
+			restored.Data[field] = string(old.Bundle(keyset)) + foreign + string(keys.Bundle(keyset))
 		}
 		_, err = configMaps.Update(ctx, restored, metav1.UpdateOptions{})
 		return err
 	})
-	testenv.Eventually(t, func() error {
-		return holds(func(keyset string) string { return string(old.Bundle(keyset)) + foreign + string(keys.Bundle(keyset)) })
-	})
-	err := DropOldCAs(ctx, api, keys)
-	if err = errors.Join(err, holds(func(keyset string) string { return foreign + string(keys.Bundle(keyset)) })); err != nil {
-		t.Error(err)
+	if err := DropOldCAs(ctx, api, keys); err != nil {
+		t.Fatal(err)
+	}
+	data := must(configMaps.Get(ctx, configMap, metav1.GetOptions{})).Data
+	for field, keyset := range fields {
+		if want := foreign + string(keys.Bundle(keyset)); data[field] != want {
+			t.Errorf("%s holds\n%swant\n%s", field, data[field], want)
+		}
 	}
 }
