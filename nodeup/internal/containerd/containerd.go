@@ -29,6 +29,8 @@ type Input struct {
 	Config       *nodeconfig.Config
 	Facts        facts.Facts
 	DockerConfig []byte
+	// Proxy holds the proxy's variables, if there is one.
+	Proxy map[string]string
 	// Pulled names the images to keep besides the config's assets and the sandbox image.
 	Pulled []string
 	// First names images that are fetched one by one, before all others but the sandbox's, so that each has

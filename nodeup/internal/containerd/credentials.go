@@ -27,8 +27,7 @@ func (c credential) basic() string {
 	return c.Auth
 }
 
-// credentialFor finds the entry for a repository, given as host/path, as the kubelet does:
-// a key may hold a scheme, a path and stars in its host, and the most specific key wins.
+// credentialFor finds the entry for a repository, given as host/path, in a Docker config.json.
 func credentialFor(dockerConfig []byte, repository string) (credential, error) {
 	if dockerConfig == nil {
 		return credential{}, nil
@@ -40,17 +39,29 @@ func credentialFor(dockerConfig []byte, repository string) (credential, error) {
 		// The decoder's own error may quote the secret.
 		return credential{}, errors.New("secret dockerconfig is not a Docker config.json")
 	}
+	key, err := bestKey(slices.Sorted(maps.Keys(config.Auths)), repository)
+	if err != nil {
+		return credential{}, fmt.Errorf("secret dockerconfig: %w", err)
+	} else if key == "" {
+		return credential{}, nil
+	}
+	return config.Auths[key], nil
+}
+
+// bestKey chooses as the kubelet does: a key may hold a scheme, a path and stars in its host, and the most
+// specific one wins. It returns nothing if none covers the repository.
+func bestKey(keys []string, repository string) (best string, err error) {
 	host, under := splitRegistry(repository)
-	best, bestScore := credential{}, -1
-	for _, key := range slices.Sorted(maps.Keys(config.Auths)) {
+	bestScore := -1
+	for _, key := range keys {
 		keyHost, keyPath := splitRegistry(key)
 		matched, err := path.Match(strings.ReplaceAll(keyHost, ".", "/"), strings.ReplaceAll(host, ".", "/"))
 		if err != nil {
-			return credential{}, fmt.Errorf("secret dockerconfig: registry %q: %w", keyHost, err)
+			return "", fmt.Errorf("registry %q: %w", keyHost, err)
 		}
 		score := len(keyHost) + len(keyPath)
 		if matched && strings.HasPrefix(under+"/", strings.TrimPrefix(keyPath+"/", "/")) && score > bestScore {
-			best, bestScore = config.Auths[key], score
+			best, bestScore = key, score
 		}
 	}
 	return best, nil

@@ -14,7 +14,6 @@ import (
 	"github.com/containerd/typeurl/v2"
 	"github.com/distribution/reference"
 	"github.com/opencontainers/go-digest"
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelson/keelson/internal/asset"
 	"github.com/keelson/keelson/internal/engine"
@@ -59,13 +58,18 @@ func (r *Runtime) images(in Input, snapshotter string) (resources []engine.Resou
 			func(ctx context.Context, c *connection) error { return r.load(ctx, c, a, snapshotter) }))
 	}
 	for _, name := range append([]string{in.Config.Containerd.SandboxImage}, in.Pulled...) {
-		if _, err := reference.ParseDockerRef(name); err != nil {
+		named, err := reference.ParseDockerRef(name)
+		if err != nil {
 			return nil, nil, fmt.Errorf("image %q: %w", name, err)
 		}
 		if id := ImageID(name); !declared[id] {
 			declared[id] = true
-			resources = append(resources, r.image(name, pulled, report.ImagePullFailed, in.before(name),
-				func(ctx context.Context, c *connection) error { return pull(ctx, c, FullName(name), in.DockerConfig) }))
+			needs := in.before(name)
+			if provider := in.providerFor(named); provider != nil {
+				needs = append(needs, host.AssetID(provider.Name))
+			}
+			resources = append(resources, r.image(name, pulled, report.ImagePullFailed, needs,
+				func(ctx context.Context, c *connection) error { return r.pull(ctx, c, in, named) }))
 		}
 	}
 	return resources, imported, nil
@@ -101,7 +105,8 @@ func (r *Runtime) image(name, source string, cause report.Cause, needs []engine.
 	id, name := ImageID(name), FullName(name)
 	mark := func(image images.Image) string { return source + " " + image.Target.Digest.String() }
 	apply := func(ctx context.Context, c *connection) error {
-		if err := r.host.Own(id, ""); err != nil {
+		note, _ := r.host.Owned(id)
+		if err := r.host.Own(id, note); err != nil {
 			return err
 		}
 		if err := get(ctx, c); err != nil {
@@ -165,27 +170,6 @@ func (r *Runtime) load(ctx context.Context, c *connection, a asset.Asset, snapsh
 	}
 	if err != nil {
 		return fmt.Errorf("unpack %s: %w", name, err)
-	}
-	return nil
-}
-
-// pull goes through the CRI, and so through the mirrors and the proxy. containerd itself has no credentials
-// when it pulls the sandbox image. An image that is there already is taken as it is.
-func pull(ctx context.Context, c *connection, name string, dockerConfig []byte) error {
-	if _, err := c.ImageService().Get(ctx, name); err == nil {
-		return nil
-	}
-	named, err := reference.ParseDockerRef(name)
-	if err != nil {
-		return err
-	}
-	credential, err := credentialFor(dockerConfig, named.Name())
-	if err != nil {
-		return err
-	}
-	auth := &cri.AuthConfig{Auth: credential.basic(), IdentityToken: credential.IdentityToken}
-	if _, err := c.images.PullImage(ctx, &cri.PullImageRequest{Image: &cri.ImageSpec{Image: name}, Auth: auth}); err != nil {
-		return fmt.Errorf("pull %s: %w", name, err)
 	}
 	return nil
 }

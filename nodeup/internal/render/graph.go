@@ -93,7 +93,10 @@ func (g *graph) hooksBefore(unit string) []engine.ID {
 }
 
 func (g *graph) addRuntime() error {
-	in := containerd.Input{Config: g.in.Config, Facts: g.in.Facts, DockerConfig: g.in.Credentials.DockerConfig, Requires: system.MountIDs(g.in.Config.Host)}
+	in := containerd.Input{
+		Config: g.in.Config, Facts: g.in.Facts, DockerConfig: g.in.Credentials.DockerConfig,
+		Proxy: g.in.system().Proxy(), Requires: system.MountIDs(g.in.Config.Host),
+	}
 	if !g.made(host.UnitID(containerd.Unit)) {
 		in.Requires = slices.Concat(g.base, g.hooksBefore(containerd.Unit))
 	}
