@@ -2,7 +2,9 @@ package health
 
 import (
 	"context"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/keelson/keelson/internal/engine"
@@ -35,42 +37,46 @@ type Gate struct {
 type Gates struct {
 	Wake func(...engine.ID)
 
-	mu      sync.Mutex
-	reasons map[engine.ID]error // why a gate is shut; nil once it is open
+	waits sync.Map // engine.ID to *wait
+}
+
+// wait is one stay at a gate.
+type wait struct {
+	first  sync.Once
+	reason atomic.Pointer[error] // why the gate is shut; nil once it is open
 }
 
 // Resource declares a gate. While it is shut, its Plan fails at once with ErrWaiting.
 func (gs *Gates) Resource(g Gate) engine.Resource {
+	stored, _ := gs.waits.LoadOrStore(g.ID, new(wait))
+	w := stored.(*wait)
 	return engine.Func{Name: g.ID, Requires: g.Requires, Compare: func(ctx context.Context) (*engine.Change, error) {
 		if g.Passed() {
 			return nil, nil
 		}
-		gs.mu.Lock()
-		reason, known := gs.reasons[g.ID]
-		gs.mu.Unlock()
-		if !known {
-			reason = g.Probe(ctx)
-			if gs.note(g.ID, reason); reason != nil {
-				go gs.poll(context.WithoutCancel(ctx), g)
+		w.first.Do(func() {
+			if reason := g.Probe(ctx); reason != nil {
+				w.reason.Store(&reason)
+				go gs.poll(context.WithoutCancel(ctx), g, w)
 			}
-		}
-		if reason != nil {
-			return nil, Waiting(g.Cause, g.For, reason)
+		})
+		if reason := w.reason.Load(); reason != nil {
+			return nil, Waiting(g.Cause, g.For, *reason)
 		}
 		return nil, nil
 	}}
 }
 
-func (gs *Gates) note(id engine.ID, reason error) {
-	gs.mu.Lock()
-	defer gs.mu.Unlock()
-	if gs.reasons == nil {
-		gs.reasons = map[engine.ID]error{}
+// Keep forgets the gates that are not among the resources, so that one which is declared again starts out shut.
+func (gs *Gates) Keep(resources []engine.Resource) {
+	for id := range gs.waits.Range {
+		if !slices.ContainsFunc(resources, func(r engine.Resource) bool { return r.ID() == id }) {
+			gs.waits.Delete(id)
+		}
 	}
-	gs.reasons[id] = reason
 }
 
-func (gs *Gates) poll(ctx context.Context, g Gate) {
+func (gs *Gates) poll(ctx context.Context, g Gate, w *wait) {
 	for start := time.Now(); time.Since(start) < patience; {
 		if time.Since(start) < eagerFor {
 			time.Sleep(eagerPeriod)
@@ -81,8 +87,8 @@ func (gs *Gates) poll(ctx context.Context, g Gate) {
 		if reason == nil {
 			break
 		}
-		gs.note(g.ID, reason)
+		w.reason.Store(&reason)
 	}
-	gs.note(g.ID, nil)
+	w.reason.Store(nil)
 	gs.Wake(g.ID)
 }

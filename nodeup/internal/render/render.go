@@ -89,6 +89,7 @@ func (m *Machine) Resources(in Input) ([]engine.Resource, error) {
 	if err := g.build(); err != nil {
 		return nil, report.Because(report.HostSettingFailed, fmt.Errorf("render: %w", err))
 	}
+	m.gates.Keep(g.resources)
 	return g.resources, nil
 }
 

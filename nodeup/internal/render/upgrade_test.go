@@ -1,10 +1,15 @@
 package render
 
 import (
+	"errors"
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
+	"github.com/keelson/keelson/internal/asset"
 	"github.com/keelson/keelson/internal/engine"
+	"github.com/keelson/keelson/internal/host"
 )
 
 func TestAnUpgradeMovesTheAPIServerFirst(t *testing.T) {
@@ -19,4 +24,30 @@ func TestAnUpgradeMovesTheAPIServerFirst(t *testing.T) {
 			}
 		}
 	}
+}
+
+// The machine has no credentials, so the gate's probe fails without a call.
+func TestASecondTryAtAnUpgradeWaitsAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := New(&host.Host{Root: t.TempDir()}, &asset.Fetcher{}, func(...engine.ID) {})
+		shut := func(upgrading bool) bool {
+			in := load(t, "control-plane")
+			in.Upgrading, in.Config.KubernetesVersion = upgrading, "1.34.3"
+			resources, err := m.Resources(in)
+			must(t, err)
+			if i := slices.IndexFunc(resources, func(r engine.Resource) bool { return r.ID() == "gate/api-1.34.3" }); i >= 0 {
+				_, err = resources[i].Plan(t.Context())
+			}
+			return errors.Is(err, ErrWaiting)
+		}
+		for try := range 2 {
+			if !shut(true) {
+				t.Errorf("try %d does not wait for the API server", try+1)
+			}
+			if time.Sleep(time.Hour); shut(true) {
+				t.Errorf("try %d waits without end", try+1)
+			}
+			shut(false) // the rollback
+		}
+	})
 }
