@@ -32,6 +32,8 @@ func (a *Agent) UnitChanged(unit string) { a.Wake(engine.ID("unit/" + unit)) }
 type evidence struct {
 	revision.Evidence
 	round *round
+	// apiReady is set if the machine's API server passes its check.
+	apiReady bool
 }
 
 func (a *Agent) assess(ctx context.Context) {
@@ -71,14 +73,16 @@ func (a *Agent) look(ctx context.Context) evidence {
 	if (settled && input != nil || configErr != nil) && current.settled.IsZero() {
 		current.settled = a.Host.Now()
 	}
-	e := evidence{revision.Evidence{Settled: current.settled}, current}
+	e := evidence{Evidence: revision.Evidence{Settled: current.settled}, round: current}
 	found := slices.Concat(a.checkProtokube(ctx), a.resourceFindings(results))
 	if configErr != nil {
 		found = append(found, finding{name: "config", err: report.Because(report.HostSettingFailed, configErr), kind: revision.Crashing})
 	}
 	var checked []finding
 	if input != nil {
-		checked, e.APIUp = a.runChecks(ctx, *input, current)
+		var api render.Check
+		checked, api = a.runChecks(ctx, *input, current)
+		e.APIUp, e.apiReady = api.Serving, api.Serving && api.Err == nil
 	}
 	if ctx.Err() != nil {
 		return e
@@ -118,12 +122,15 @@ func (a *Agent) look(ctx context.Context) evidence {
 	return e
 }
 
-func (a *Agent) runChecks(ctx context.Context, input render.Input, current *round) (found []finding, apiUp bool) {
+// runChecks also returns the check of the API server, if the machine has one.
+func (a *Agent) runChecks(ctx context.Context, input render.Input, current *round) (found []finding, api render.Check) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	for _, check := range a.services.Checks(ctx, input) {
+		if check.Name == string(layout.APIServer) {
+			api = check
+		}
 		if check.Err == nil {
-			apiUp = apiUp || check.Name == string(layout.APIServer)
 			a.step(check.Name+" healthy", current.began)
 			continue
 		}
@@ -135,7 +142,7 @@ func (a *Agent) runChecks(ctx context.Context, input render.Input, current *roun
 		}
 		found = append(found, f)
 	}
-	return found, apiUp
+	return found, api
 }
 
 // checkProtokube names a protokube that keeps exiting, which a look at its unit may catch between two exits.

@@ -237,6 +237,9 @@ func (s services) Checks(ctx context.Context, in render.Input) []render.Check {
 		if api.Err == nil && !strings.Contains(s.host.Systemd.(*hosttest.Systemd).Running()["kube-apiserver.service"], in.Config.Control.APIServer.Image) {
 			api.Err = health.Waiting(report.APIServerFailed, "the new API server", nil)
 		}
+		if api.Serving = api.Err == nil; api.Serving && in.Config.Control.APIServer.Image == "unready" {
+			api.Err = health.Waiting(report.APIServerFailed, "the API server to be ready", nil)
+		}
 		checks = append(checks, api)
 	}
 	return checks

@@ -55,7 +55,7 @@ func (a *Agent) renewOnce(ctx context.Context) error {
 		return err
 	}
 	// A control plane that is down has nothing to lose, and must not wait for its peers.
-	takeTurn := r.Credentials.RestartsControlPlane(next, r.Revision.Applied.Config) && a.look(ctx).APIUp
+	takeTurn := r.Credentials.RestartsControlPlane(next, r.Revision.Applied.Config) && a.look(ctx).apiReady
 	if takeTurn {
 		release, err := a.turn(ctx, r.Credentials)
 		if err != nil {

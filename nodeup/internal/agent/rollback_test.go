@@ -118,6 +118,7 @@ func TestWhatNeverGoesBackUnaided(t *testing.T) {
 		kept    string
 	}{
 		"a minor version that started": {upgrade("new", "bad"), false, 2, "an API server of version 1.34 has started"},
+		"one that is not ready yet":    {upgrade("unready", "bad"), false, 2, "an API server of version 1.34 has started"},
 		"one that never started":       {upgrade("bad", "good"), false, 1, ""},
 		"a final target":               {flag("bad"), true, 2, "the operator asked"},
 	} {

@@ -22,6 +22,8 @@ type Check struct {
 	Err error
 	// Crashing says that the service keeps exiting on its current config.
 	Crashing bool
+	// Serving says that the service answers, if only to say that it is not ready.
+	Serving bool
 }
 
 // Waiting returns an ErrWaiting that reads "waiting for WHAT".

@@ -57,7 +57,7 @@ type Evidence struct {
 	Healthy time.Time
 	// Reached is set if protokube has answered since Settled.
 	Reached bool
-	// APIUp is set if the applied revision's API server answers.
+	// APIUp is set if the applied revision's API server answers, ready or not: it writes before it is ready.
 	APIUp bool
 }
 

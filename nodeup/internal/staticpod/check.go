@@ -2,6 +2,7 @@ package staticpod
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"strconv"
@@ -116,7 +117,10 @@ func (p *Pod) check(ctx context.Context, h *host.Host, runtime *containerd.Runti
 		rejected = strings.HasPrefix(run.Words, "Error: unknown flag") || strings.HasPrefix(run.Words, "Error: invalid argument")
 		check.Crashing = rejected || run.Attempt > 0 && run.Lasted < startup
 	default:
-		if err := p.Probe(ctx, h); err != nil && h.Now().Sub(run.Started) < startup {
+		err := p.Probe(ctx, h)
+		_, unready := errors.AsType[*health.StatusError](err)
+		check.Serving = err == nil || unready
+		if err != nil && h.Now().Sub(run.Started) < startup {
 			check.Err = health.Waiting(cause, check.Name+" to answer", err)
 		} else if err != nil {
 			check.Err = report.Because(cause, fmt.Errorf("%s is not ready: %w", p.Name, err))
