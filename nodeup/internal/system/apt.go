@@ -25,7 +25,7 @@ type apt struct{ runner }
 func (apt) database() []string { return []string{dpkgStatus} }
 
 // missing knows a package as NAME, NAME:ARCH and NAME=VERSION, and by what it provides.
-func (a apt) missing(_ context.Context, names []string) ([]string, error) {
+func (a apt) missing(_ context.Context, names []string, partly bool) ([]string, error) {
 	status, err := os.ReadFile(a.host.Path(dpkgStatus))
 	if err != nil {
 		return nil, err
@@ -37,7 +37,9 @@ func (a apt) missing(_ context.Context, names []string) ([]string, error) {
 			value, _, _ := strings.Cut(rest, "\n")
 			return value
 		}
-		if !strings.HasSuffix(field("Status"), " ok installed") {
+		state := field("Status")
+		gone := strings.HasSuffix(state, " not-installed") || strings.HasSuffix(state, " config-files")
+		if gone || !partly && !strings.HasSuffix(state, " ok installed") {
 			continue
 		}
 		name := field("Package")
@@ -57,11 +59,15 @@ func (a apt) install(ctx context.Context, names []string) error {
 	if err := a.awaitLocks(ctx); err != nil {
 		return err
 	}
+	names, err := a.missing(ctx, names, false) // Whoever held the lock may have been upgrading them.
+	if len(names) == 0 {
+		return err
+	}
 	earlier := errors.Join(
 		a.run(ctx, "dpkg", "--force-confdef", "--force-confold", "--configure", "--pending"),
 		a.run(ctx, "apt-get", "--quiet", "update"),
 	)
-	err := a.run(ctx, "apt-get", slices.Concat([]string{
+	err = a.run(ctx, "apt-get", slices.Concat([]string{
 		"--quiet", "--yes", "--no-install-recommends", "--no-remove", "--fix-broken", "--allow-downgrades", "--reinstall",
 		fmt.Sprintf("--option=DPkg::Lock::Timeout=%.0f", lockPatience.Seconds()),
 		"--option=Dpkg::Options::=--force-confdef", "--option=Dpkg::Options::=--force-confold",

@@ -10,7 +10,7 @@ func (dnf) database() []string {
 }
 
 // missing knows a package by its name, with or without a version, and by what it provides.
-func (d dnf) missing(ctx context.Context, names []string) ([]string, error) {
+func (d dnf) missing(ctx context.Context, names []string, _ bool) ([]string, error) {
 	var missing []string
 	for _, name := range names {
 		err := d.run(ctx, "rpm", "--query", name)

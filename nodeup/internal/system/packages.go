@@ -31,7 +31,8 @@ type manager interface {
 	// database lists the files that change whenever what is installed does.
 	database() []string
 	// missing returns those of names that are not installed, without a call to any repository.
-	missing(ctx context.Context, names []string) ([]string, error)
+	// With partly, one whose installation or upgrade is unfinished counts as installed.
+	missing(ctx context.Context, names []string, partly bool) ([]string, error)
 	install(ctx context.Context, names []string) error
 	// remove leaves a package that another has come to need. It finishes a removal that was cut short.
 	remove(ctx context.Context, name string) error
@@ -66,6 +67,9 @@ func (s *System) declarePackages(in Input) ([]engine.Resource, error) {
 		names = append(names, clockPackage)
 	}
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
+	names = slices.DeleteFunc(slices.Clone(names), func(bare string) bool { // A version says more than the name alone.
+		return slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, bare+"=") })
+	})
 	var resources []engine.Resource
 	for _, name := range names {
 		if !packageName.MatchString(name) {
@@ -103,7 +107,7 @@ func (p *packages) missing(ctx context.Context, m manager, names []string) ([]st
 		}
 	}
 	if question != p.asked {
-		lacking, err := m.missing(ctx, names)
+		lacking, err := m.missing(ctx, names, false)
 		if err != nil {
 			return nil, err
 		}
@@ -122,9 +126,9 @@ func (p *packages) install(ctx context.Context, m manager, kind facts.PackageMan
 		return err
 	}
 	for _, name := range missing {
-		// A package that the image had in another version stays the image's.
+		// A package that the image had in another version, or that someone else is upgrading, stays the image's.
 		bare, _, _ := strings.Cut(name, "=")
-		if absent, err := m.missing(ctx, []string{bare}); err != nil {
+		if absent, err := m.missing(ctx, []string{bare}, true); err != nil {
 			return err
 		} else if len(absent) > 0 {
 			if err := p.host.Own(packageID(name), string(kind)); err != nil {

@@ -3,6 +3,7 @@ package system
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -179,13 +180,31 @@ func TestDisabledUnitIsEnabledAgain(t *testing.T) {
 func TestInstalledPackagesNeedNoProgram(t *testing.T) {
 	m := newMachine(t, map[string]string{dpkgStatus: "Package: mawk\nStatus: install ok installed\nArchitecture: amd64\nVersion: 1:1.3\nProvides: x (= 1), awk\n" +
 		"Description: a\n Package: inner\n\nPackage: half\nStatus: install ok half-installed\n\nPackage: gone\nStatus: deinstall ok config-files\n"})
-	m.in.Facts.Packages, m.in.Config.Host.Packages = facts.Apt, []string{"mawk=1:1.3", "mawk:amd64", "awk"}
+	m.in.Facts.Packages, m.in.Config.Host.Packages = facts.Apt, []string{"mawk", "mawk=1:1.3", "mawk:amd64", "awk"}
 	m.keep(m.declare(m.declarePackages)...)
 	m.keep()
 	absent := []string{"half", "gone", "inner", "mawk=2"}
-	missing, err := m.packages.manager(facts.Apt, nil).missing(t.Context(), absent)
+	missing, err := m.packages.manager(facts.Apt, nil).missing(t.Context(), absent, false)
 	if m.ran != nil || !slices.Equal(missing, absent) {
 		t.Errorf("ran %v; missing %v (%v)", m.ran, missing, err)
+	}
+}
+
+func TestAptRemovesOnlyWhatItInstalled(t *testing.T) {
+	const curl, jq = "Package: curl\nStatus: install ok %s\n\n", "Package: jq\nStatus: %s\n"
+	m := newMachine(t, map[string]string{dpkgStatus: fmt.Sprintf(curl+jq, "unpacked", "deinstall ok config-files")})
+	m.answer = func(command string) error {
+		if strings.HasSuffix(command, " install curl jq") {
+			m.write(dpkgStatus, fmt.Sprintf(curl+jq, "installed", "install ok installed"))
+		}
+		return nil
+	}
+	m.in.Facts.Packages, m.in.Config.Host.Packages = facts.Apt, []string{"curl", "jq"}
+	m.keep(m.declare(m.declarePackages)...)
+	m.ran = nil
+	m.keep()
+	if want := []string{"dpkg --no-act --remove jq", "dpkg --remove jq"}; !slices.Equal(m.ran, want) {
+		t.Errorf("ran %q", m.ran)
 	}
 }
 
