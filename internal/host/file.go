@@ -15,7 +15,7 @@ import (
 	"github.com/keelson/keelson/internal/engine"
 )
 
-// maxOriginal is the size of the largest foreign file that is kept when it is replaced.
+// maxOriginal is the size of the largest foreign file that can be kept, and so be replaced.
 const maxOriginal = 1 << 20
 
 const permissions = fs.ModePerm | fs.ModeSetuid | fs.ModeSetgid | fs.ModeSticky
@@ -170,7 +170,9 @@ func (h *Host) readOriginal(path string) (*original, error) {
 	case info.Mode().Type() == fs.ModeSymlink:
 		target, err := os.Readlink(h.Path(path))
 		return &original{Target: target}, err
-	case info.Mode().IsRegular() && info.Size() <= maxOriginal:
+	case info.Mode().IsRegular() && info.Size() > maxOriginal:
+		return nil, fmt.Errorf("%s exists and has over %d MiB, too much to keep and put back; move it away first", path, maxOriginal>>20)
+	case info.Mode().IsRegular():
 		content, err := os.ReadFile(h.Path(path))
 		return &original{Content: content, Mode: info.Mode()}, err
 	}

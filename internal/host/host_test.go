@@ -217,6 +217,17 @@ func TestOnlyWhatWasMadeIsRemoved(t *testing.T) {
 	}
 }
 
+func TestAFileThatCouldNotComeBackIsNotReplaced(t *testing.T) {
+	f, theirs := setUp(t), strings.Repeat("x", 1<<20+1)
+	f.put(conf, theirs)
+	if _, err := f.run(f.File(host.File{Path: conf})); err == nil || !strings.Contains(err.Error(), "move it away") {
+		t.Errorf("error %v", err)
+	}
+	if f.converge(); f.read(conf) != theirs {
+		t.Error("the file is lost")
+	}
+}
+
 func TestAUnitRestartsAfterItsInputIsRemoved(t *testing.T) {
 	f := setUp(t)
 	f.converge(f.service("setting")...)
