@@ -78,6 +78,11 @@ func (f *Fetcher) get(ctx context.Context, target *url.URL, partial *partial, li
 	default:
 		return fmt.Errorf("HTTP %s", resp.Status)
 	}
+	if resp.ContentLength <= limit { // A longer answer is the mirror's fault, not the disk's.
+		if err := partial.hasRoom(resp.ContentLength); err != nil {
+			return err
+		}
+	}
 	if _, err := io.Copy(partial, io.LimitReader(watchedReader{resp.Body, timer, idle}, limit-partial.size+1)); err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package asset
 
 import (
 	"errors"
+	"net/http"
 	"syscall"
 	"testing"
 
@@ -21,6 +22,11 @@ func TestFullDisk(t *testing.T) {
 	}
 	running, err := install(1 << 10)
 	must(t, err)
+	// This mirror only announces a length, so no write can be what fails.
+	announced := describe(program, mirror(t, func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "2000000") }))
+	if _, err := f.Fetch(t.Context(), announced); !errors.Is(err, ErrDiskFull) {
+		t.Errorf("a download that cannot fit: %v", err)
+	}
 	// The first is too large to download, and the second to unpack.
 	for _, size := range []int{2 << 20, 600 << 10} {
 		if _, err := install(size); !errors.Is(err, ErrDiskFull) {

@@ -4,10 +4,12 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"hash"
 	"io"
 	"os"
 	"path/filepath"
+	"syscall"
 )
 
 // partial is a download in progress, with the digest of what it holds so far.
@@ -37,6 +39,18 @@ func (p *partial) Write(data []byte) (int, error) {
 	p.hash.Write(data[:n])
 	p.size += int64(n)
 	return n, err
+}
+
+// hasRoom refuses what cannot fit, or each retry would fill the disk for a moment under all that runs.
+func (p *partial) hasRoom(more int64) error {
+	var disk syscall.Statfs_t
+	if more <= 0 || syscall.Statfs(p.file.Name(), &disk) != nil || disk.Blocks == 0 {
+		return nil //nolint:nilerr // The write will tell.
+	}
+	if free := disk.Bavail * uint64(disk.Bsize); uint64(more) > free {
+		return fmt.Errorf("%w for %d bytes, with %d free", syscall.ENOSPC, more, free)
+	}
+	return nil
 }
 
 func (p *partial) digest() string { return hex.EncodeToString(p.hash.Sum(nil)) }
