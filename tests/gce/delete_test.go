@@ -117,6 +117,22 @@ func TestAnExistingNetworkAndANeighbourInItAreUntouched(t *testing.T) {
 	}
 }
 
+// Whoever is refused a name that is taken will delete the cluster that was refused.
+func TestDeletingANamesakeInAnExistingNetworkTakesNothing(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.do(f.hand.Networks.Insert(project, &compute.Network{Name: "theirs", ForceSendFields: []string{"AutoCreateSubnetworks"}}))
+	f.set(`networkID: theirs`)
+	f.update()
+	for _, call := range f.controllerWork("aservice") {
+		f.do(call)
+	}
+	f.running("nodes", 1)
+	f.running("control-plane", 1)
+	f.uid = "fedcba9876543210"
+	f.deleteTo(f.fake.Left()...)
+}
+
 func TestDeletionKeepsUsersDataAndTakesAnAbandonedMachine(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)

@@ -17,13 +17,10 @@ type evidence struct {
 // madeByControllers finds what the cloud controller made. It sets no label, so the proofs are the
 // cluster's network together with its tags or its name, and the ID that Keelson gave the controller.
 func (c *cluster) madeByControllers(found inventory) map[*item]evidence {
-	// Tags and names are the same for every cluster of this name; the network must be this one's.
-	if network := found.at(c.networkLink()); network == nil {
-		return c.namedByID(found)
-	} else if _, ours := c.Mark(network.Description); !ours && c.spec.NetworkID == "" {
-		return c.namedByID(found)
-	}
 	made := c.namedByID(found)
+	if !c.holdsName(found) {
+		return made
+	}
 	tags := c.tags(nodeconfig.ControlPlane, nodeconfig.APIServer, nodeconfig.Worker)
 	// A Service's balancer has one name throughout, and its firewall rule is made first.
 	services := map[string]*item{}
@@ -48,6 +45,23 @@ func (c *cluster) madeByControllers(found inventory) map[*item]evidence {
 		}
 	}
 	return made
+}
+
+// holdsName reports whether the cluster's tags and name, in its network, can only mean this cluster.
+// They are the same for a namesake with another UID, which may be in the same existing network.
+func (c *cluster) holdsName(found inventory) bool {
+	network := found.at(c.networkLink())
+	if network == nil {
+		return false
+	}
+	_, ours := c.Mark(network.Description)
+	return ours || c.spec.NetworkID != "" && !slices.ContainsFunc(found, c.ofNamesake)
+}
+
+// ofNamesake reports whether Keelson made it for another cluster with this one's name.
+func (c *cluster) ofNamesake(it *item) bool {
+	mark, ours := c.Mark(it.Description)
+	return !ours && mark.Cluster == c.Names.Name
 }
 
 func forService(it *item) bool {

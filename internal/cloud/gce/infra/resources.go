@@ -63,7 +63,7 @@ func (g *graph) checkExisting() error {
 		mark, ours := g.Mark(it.Description)
 		labels := it.Properties.Labels
 		switch {
-		case !ours && mark.Cluster == g.Names.Name:
+		case g.ofNamesake(it):
 			return fmt.Errorf("%s belongs to another cluster named %s, with the UID %s; delete that cluster, or choose another name",
 				it.id(), mark.Cluster, mark.UID)
 		case mark.UID == "" && labels[names.LabelCluster] == names.Label(g.Names.Name):
