@@ -150,6 +150,19 @@ func TestDeletionKeepsUsersDataAndTakesAnAbandonedMachine(t *testing.T) {
 	f.deleteTo()
 }
 
+func TestAnAccountThatMayNotBeReadIsNotTakenForDeleted(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.update()
+	f.fake.Intercept(func(call fakegce.Call) *fakegce.Failure {
+		if strings.HasPrefix(call.Method, "iam.projects.serviceAccounts.") {
+			return &fakegce.Failure{Status: 403, Reason: "forbidden", Message: "Permission denied"}
+		}
+		return nil
+	})
+	f.fails(f.tryDelete(t.Context()), "read the account", "Permission denied")
+}
+
 func TestAFailedListingClaimsNothing(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)

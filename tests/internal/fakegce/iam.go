@@ -2,6 +2,7 @@ package fakegce
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"path"
 	"regexp"
@@ -69,7 +70,13 @@ func (c *Cloud) serveAccount(r *request, email string) (object, *Failure) {
 		o["email"], c.others["serviceAccounts/"+email], c.unseen["get"+email], c.unseen["policy"+email] = email, o, 1, 1
 		return o, nil
 	}
+	if r.verb() == "list" {
+		return c.listAccounts(r), nil
+	}
 	if !c.seen(email, r.verb()) {
+		if _, made := c.unseen["get"+email]; made { // It is new, or was deleted.
+			return nil, fail(http.StatusForbidden, "forbidden", "Permission 'iam.serviceAccounts.%s' denied on resource (or it may not exist)", r.verb())
+		}
 		return nil, notFound(email)
 	}
 	switch r.verb() {
@@ -91,6 +98,18 @@ func (c *Cloud) serveAccount(r *request, email string) (object, *Failure) {
 		return c.servePolicy(r, "serviceAccounts/"+email)
 	}
 	return object{}, nil
+}
+
+func (c *Cloud) listAccounts(r *request) object {
+	var all []any
+	for _, name := range slices.Sorted(maps.Keys(c.others)) {
+		if strings.HasPrefix(name, "serviceAccounts/") && strings.HasSuffix(name, "@"+projectOf(r.path)+".iam.gserviceaccount.com") {
+			all = append(all, c.others[name])
+		}
+	}
+	listed, answer := page(c, r, all)
+	answer["accounts"] = listed
+	return answer
 }
 
 // serveRole keeps a deleted role, and its ID taken.

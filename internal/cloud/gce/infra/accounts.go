@@ -94,10 +94,38 @@ func (g *graph) specAccounts(ctx context.Context) (controlPlane, worker string, 
 	return email, email, err
 }
 
+// readAccount returns one of the project's accounts, or nil. IAM may answer 403 for an account
+// that is new or has been deleted, and a listing tells that from a lack of rights.
+func (c *cluster) readAccount(ctx context.Context, email string) (*iam.ServiceAccount, error) {
+	accounts := c.iam.Projects.ServiceAccounts
+	account, err := api.Get(ctx, accounts.Get(c.accountPath(email)).Context(ctx))
+	if api.Status(err) != http.StatusForbidden {
+		return account, err
+	}
+	all, listErr := api.List(ctx, accounts.List("projects/"+c.Project), func(p *iam.ListServiceAccountsResponse) []*iam.ServiceAccount { return p.Accounts })
+	if listErr != nil {
+		return nil, err
+	}
+	if i := slices.IndexFunc(all, func(a *iam.ServiceAccount) bool { return a.Email == email }); i >= 0 {
+		return all[i], nil
+	}
+	return nil, nil
+}
+
+// unlessAbsent drops the 403 of a call about an account that does not exist.
+func (c *cluster) unlessAbsent(ctx context.Context, email string, err error) error {
+	if api.Status(err) == http.StatusForbidden {
+		if account, readErr := c.readAccount(ctx, email); account == nil && readErr == nil {
+			return nil
+		}
+	}
+	return err
+}
+
 func (g *graph) account(role nodeconfig.Role) engine.ID {
 	email := g.ownAccount(role)
 	return g.add(engine.Func{Name: id(kindAccount, email), Compare: func(ctx context.Context) (*engine.Change, error) {
-		switch have, err := api.Get(ctx, g.iam.Projects.ServiceAccounts.Get(g.accountPath(email)).Context(ctx)); {
+		switch have, err := g.readAccount(ctx, email); {
 		case err != nil:
 			return nil, err
 		case have != nil && have.Disabled:
@@ -119,7 +147,7 @@ func (g *graph) account(role nodeconfig.Role) engine.ID {
 			// A new account takes a moment to show.
 			return api.Retry(ctx, func() error {
 				_, err := g.iam.Projects.ServiceAccounts.Get(g.accountPath(email)).Context(ctx).Do()
-				if err = api.Classify(err); api.Status(err) == http.StatusNotFound {
+				if err = api.Classify(err); api.Status(err) == http.StatusNotFound || api.Status(err) == http.StatusForbidden {
 					return engine.Transient(err)
 				}
 				return err
@@ -183,14 +211,14 @@ func (c *cluster) ownedIdentities(ctx context.Context) (owned []cloud.Owned, err
 	}
 	for _, role := range accountRoles {
 		email := c.ownAccount(role)
-		account, err := api.Get(ctx, c.iam.Projects.ServiceAccounts.Get(c.accountPath(email)).Context(ctx))
+		account, err := c.readAccount(ctx, email)
 		if err != nil && !unreadable(err) {
 			return nil, fmt.Errorf("read the account %s: %w", email, err)
 		}
 		if account != nil {
 			owned = append(owned, cloud.Owned{ID: id(kindAccount, email), Proof: proof, Remove: func(ctx context.Context) error {
 				_, err := c.iam.Projects.ServiceAccounts.Delete(c.accountPath(email)).Context(ctx).Do()
-				return gone(api.Classify(err))
+				return c.unlessAbsent(ctx, email, gone(api.Classify(err)))
 			}})
 		}
 	}

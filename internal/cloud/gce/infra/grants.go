@@ -185,7 +185,8 @@ func (c *cluster) accountGrants(email, keeper string) grants {
 		id:   id("account-grants", email),
 		ours: func(g grant) bool { return g.role == accountUser && strings.Contains(g.member, member(keeper)) },
 		get: func(ctx context.Context) (*policy, error) {
-			return readPolicy(ctx, accounts.GetIamPolicy(c.accountPath(email)).OptionsRequestedPolicyVersion(policyVersion).Context(ctx))
+			p, err := readPolicy(ctx, accounts.GetIamPolicy(c.accountPath(email)).OptionsRequestedPolicyVersion(policyVersion).Context(ctx))
+			return p, c.unlessAbsent(ctx, email, err)
 		},
 		set: func(ctx context.Context, p *policy) error {
 			return writePolicy(p, func(p *iam.Policy) api.Getter[iam.Policy] {
