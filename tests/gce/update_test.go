@@ -98,7 +98,6 @@ func TestEachCallIsRetriedAfterATransientError(t *testing.T) {
 
 // In kOps' CI this name gave a label of 64 characters, and the refusal was retried for ten minutes.
 func TestALongNameIsValidAndAPermanentErrorEndsTheRun(t *testing.T) {
-	t.Parallel()
 	f := in(t, fakegce.Start(t, fakegce.Options{}), "e2e-pr13857.pull-kops-e2e-k8s-gce.k8s.local")
 	f.groups[0].Metadata.Name, f.cluster.Spec.EtcdClusters[0].Members[0].InstanceGroup = "master-us-central1-a", "master-us-central1-a"
 	var refused atomic.Int32
@@ -119,7 +118,9 @@ func TestALongNameIsValidAndAPermanentErrorEndsTheRun(t *testing.T) {
 	if refused.Load() != 1 || strings.Contains(err.Error(), "network/") {
 		t.Errorf("the refused call was made %d times, and the run ended with: %v", refused.Load(), err)
 	}
-	t.Logf("the run ended %s after the refusal", time.Since(at.Load().(time.Time)))
+	if took := time.Since(at.Load().(time.Time)); took > time.Second {
+		t.Errorf("the run ended %s after the refusal", took)
+	}
 	f.fake.Intercept(nil)
 	f.update()
 	f.deleteTo()
