@@ -18,8 +18,8 @@ import (
 	"github.com/keelson/keelson/internal/cloud/gce/names"
 )
 
-// Parallel is how many requests one listing has under way.
-const Parallel = 16
+// parallel is how many requests one listing has under way.
+const parallel = 16
 
 // Manager is one of the cluster's managed instance groups: a group's part in one zone.
 type Manager struct {
@@ -60,7 +60,7 @@ func (c *Client) Managers(ctx context.Context) ([]*Manager, error) {
 // LoadMembers lists each manager's members. One that has gone meanwhile has none.
 func (c *Client) LoadMembers(ctx context.Context, managers ...*Manager) error {
 	calls, ctx := errgroup.WithContext(ctx)
-	calls.SetLimit(Parallel)
+	calls.SetLimit(parallel)
 	for _, m := range managers {
 		calls.Go(func() (err error) {
 			m.Members, err = List(ctx, c.InstanceGroupManagers.ListManagedInstances(c.Project, m.ZoneName(), m.Name),

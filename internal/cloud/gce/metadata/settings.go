@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// Address is that of the metadata server, which is also the machines' resolver and time server.
-const Address = "169.254.169.254"
+// serverAddress is that of the metadata server, which is also the machines' resolver and time server.
+const serverAddress = "169.254.169.254"
 
 // Settings are what the boot file says about GCE.
 type Settings struct {
@@ -33,7 +33,7 @@ func (s Settings) Map() map[string]string {
 }
 
 // ServerURL is where the metadata server is. With a stand-in for the APIs it is never Google's.
-func (s Settings) ServerURL() string { return cmp.Or(s.Server, s.Endpoint, "http://"+Address) }
+func (s Settings) ServerURL() string { return cmp.Or(s.Server, s.Endpoint, "http://"+serverAddress) }
 
 // Fetch returns the body of a shell function that saves the URL "$1" of a bucket as the file "$2".
 // The token goes to curl through a pipe, so that no process list shows it.
