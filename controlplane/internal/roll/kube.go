@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/keelson/keelson/internal/drain"
@@ -31,8 +30,7 @@ type kube struct {
 	mu       sync.Mutex
 	pods     map[string][]corev1.Pod
 	refusals map[string]refusal
-	// found holds the pods that each node had when this run first saw it with the roll's cordon.
-	found map[string]map[types.UID]bool
+	cordons  map[string]*drain.Cordon
 }
 
 type refusal struct {
@@ -80,25 +78,18 @@ func (k *kube) observe(ctx context.Context, watched []string) (map[string]Node, 
 	return nodes, summaries, nil
 }
 
-// withoutReturned leaves out the pods that came to a node in spite of its cordon. Each that is evicted would
-// be followed by another, and the drain would never end.
 func (k *kube) withoutReturned(node string, cordoned bool, pods []corev1.Pod) []corev1.Pod {
 	if !cordoned {
-		delete(k.found, node)
+		delete(k.cordons, node)
 		return pods
 	}
-	if k.found == nil {
-		k.found = map[string]map[types.UID]bool{}
+	if k.cordons == nil {
+		k.cordons = map[string]*drain.Cordon{}
 	}
-	if k.found[node] == nil {
-		k.found[node] = map[types.UID]bool{}
-		for _, pod := range pods {
-			k.found[node][pod.UID] = true
-		}
+	if k.cordons[node] == nil {
+		k.cordons[node] = new(drain.Cordon)
 	}
-	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
-		return !k.found[node][pod.UID] && !drain.Stays(&pod) && drain.ToleratesCordon(&pod)
-	})
+	return k.cordons[node].WithoutReturned(pods)
 }
 
 func summarize(pods []corev1.Pod, nodeReady bool, refusal string) Pods {

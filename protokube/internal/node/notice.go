@@ -99,8 +99,9 @@ func (c *Controller) empty(ctx context.Context, a report.Agent, cordoned bool) {
 	if cordoned {
 		cordon = `{"spec":{"unschedulable":true}}`
 	}
+	var found drain.Cordon
 	for {
-		done, err := c.evict(ctx, a.Node, cordon)
+		done, err := c.evict(ctx, a.Node, cordon, &found)
 		if done || apierrors.IsNotFound(err) {
 			break
 		}
@@ -118,7 +119,7 @@ func (c *Controller) empty(ctx context.Context, a report.Agent, cordoned bool) {
 }
 
 // evict cordons a Node, asks each of its pods to go, within their budgets, and reports whether all have.
-func (c *Controller) evict(ctx context.Context, name, cordon string) (bool, error) {
+func (c *Controller) evict(ctx context.Context, name, cordon string, found *drain.Cordon) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	if _, err := c.api.Nodes().Patch(ctx, name, types.MergePatchType, []byte(cordon), metav1.PatchOptions{}); err != nil {
@@ -128,6 +129,7 @@ func (c *Controller) evict(ctx context.Context, name, cordon string) (bool, erro
 	if err != nil {
 		return false, err
 	}
+	pods = found.WithoutReturned(pods)
 	return !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !drain.Stays(&pod) }), drain.Evict(ctx, c.api, pods)
 }
 
