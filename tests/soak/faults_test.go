@@ -24,7 +24,9 @@ func faults() []fault {
 		{"partition", func(s *soak) { s.during(s.pick(s.machines()), "partition", "heal") }},
 		{"terminate-control-plane", func(s *soak) { s.terminate(s.ControlPlane()) }},
 		{"terminate-worker", func(s *soak) { s.terminate(s.Workers()) }},
-		{"wipe", func(s *soak) { s.WipeMember(s.pick(s.expendable(s.ControlPlane())), s.pick([]string{"main", "events"})) }},
+		{"wipe", func(s *soak) {
+			s.WipeMember(s.pick(s.expendable(s.ControlPlane())), s.pick([]string{"main", "events"}))
+		}},
 		{"drift", (*soak).drift},
 		{"kill-agent", (*soak).killAgent},
 		{"kill-cli", (*soak).killCLI},

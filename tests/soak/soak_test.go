@@ -97,4 +97,6 @@ func (s *soak) expendable(machines []string) []string {
 func (s *soak) machines() []string { return slices.Concat(s.ControlPlane(), s.Workers()) }
 
 // linger lets a fault last for a random time, which may or may not outlast a lease or a timeout.
-func (s *soak) linger(most time.Duration) { time.Sleep(time.Duration(s.random.Float64() * float64(most))) }
+func (s *soak) linger(most time.Duration) {
+	time.Sleep(time.Duration(s.random.Float64() * float64(most)))
+}
