@@ -98,8 +98,7 @@ func balancerController() addon {
 		build:   buildBalancerController,
 		rights: func(s scope) []policy.Statement {
 			return append(s.balancing(),
-				policy.Allow("*", append(actions("ec2", "DescribeAccountAttributes DescribeAddresses DescribeIpamPools DescribeNetworkInterfaces "+
-					"DescribeRouteTables DescribeTags DescribeVpcPeeringConnections GetSecurityGroupsForVpc"),
+				policy.Allow("*", append(actions("ec2", "DescribeIpamPools DescribeNetworkInterfaces DescribeRouteTables DescribeTags DescribeVpcPeeringConnections"),
 					"acm:DescribeCertificate", "acm:ListCertificates", "cognito-idp:DescribeUserPoolClient")...),
 				s.ifOwned(policy.Allow("*", actions("elasticloadbalancing", "AddListenerCertificates CreateRule DeleteRule "+
 					"ModifyListenerAttributes ModifyRule RemoveListenerCertificates RemoveTags SetIpAddressType SetRulePriorities")...)))

@@ -102,8 +102,9 @@ func (s scope) ifTagging(statement policy.Statement) policy.Statement {
 func (s scope) balancing() []policy.Statement {
 	const elb = "elasticloadbalancing"
 	return []policy.Statement{
-		policy.Allow("*", append(actions("ec2", "DescribeAvailabilityZones DescribeInstances DescribeInternetGateways DescribeSecurityGroups "+
-			"DescribeSubnets DescribeVpcs"), elb+":Describe*")...),
+		// CreateLoadBalancer itself uses some of these with the caller's rights.
+		policy.Allow("*", append(actions("ec2", "DescribeAccountAttributes DescribeAddresses DescribeAvailabilityZones DescribeInstances "+
+			"DescribeInternetGateways DescribeSecurityGroups DescribeSubnets DescribeVpcs GetSecurityGroupsForVpc"), elb+":Describe*")...),
 		policy.Allow("*", "iam:CreateServiceLinkedRole").If("StringEquals", "iam:AWSServiceName", elb+".amazonaws.com"),
 		s.ifTagging(policy.Allow("*", append(actions(elb, "CreateLoadBalancer CreateTargetGroup"), "ec2:CreateSecurityGroup")...)),
 		policy.Allow(s.arn("ec2", "vpc/*"), "ec2:CreateSecurityGroup"),
