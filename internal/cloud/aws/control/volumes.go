@@ -156,18 +156,21 @@ func (c *Cloud) Release(ctx context.Context, volumeID string) error {
 }
 
 // Device implements cloud.Disks. NVMe devices are numbered in no fixed order, so only the serial counts:
-// the kernel's own record of it, or else udev's link. A Xen machine has no serials, and keeps the name
-// that Attach gave.
+// the kernel's own record of it, or else udev's link. On a Xen machine a volume has no serial, though a local
+// disk may, and keeps the name that Attach gave.
 func (c *Cloud) Device(volumeID string) (string, error) {
 	serial := strings.Replace(volumeID, "-", "", 1)
 	serials, _ := filepath.Glob(filepath.Join(c.Root, "sys/block/nvme*/device/serial"))
 	links := []string{"dev/disk/by-id/nvme-Amazon_Elastic_Block_Store_" + serial}
+	xen := true
 	for _, path := range serials {
-		if text, _ := os.ReadFile(path); strings.TrimSpace(string(text)) == serial {
+		text, _ := os.ReadFile(path)
+		xen = xen && !strings.HasPrefix(string(text), "vol")
+		if strings.TrimSpace(string(text)) == serial {
 			links = slices.Insert(links, 0, "dev/"+filepath.Base(filepath.Dir(filepath.Dir(path))))
 		}
 	}
-	if name, ok := c.devices.Load(volumeID); ok && len(serials) == 0 {
+	if name, ok := c.devices.Load(volumeID); ok && xen {
 		links = append(links, name.(string))
 	}
 	for _, link := range links {
