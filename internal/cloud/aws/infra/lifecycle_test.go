@@ -97,6 +97,10 @@ func TestARichClustersLife(t *testing.T) {
 		}},
 		{"a machine may do only what it needs", p.checkRights},
 		{"changes by hand are put back, and controllers' stay", p.checkDrift},
+		{"a NAT gateway keeps its subnet", func(t *testing.T) {
+			renamed := p.with("cluster: {subnets: [{name: a, zone: us-east-2a, type: Private}, {name: v, zone: us-east-2a, type: Utility}]}")
+			wantError(t, only(renamed.update(ctx, true)), "subnet u holds the NAT gateway")
+		}},
 		{"what the spec drops is removed", func(t *testing.T) {
 			p = p.with(`
 cluster:

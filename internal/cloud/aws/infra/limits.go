@@ -104,6 +104,9 @@ var disks = map[string][3][2]int{
 	"io1": {{4, 16384}, {100, 64000}}, "io2": {{4, 65536}, {100, 256000}}, "st1": {{125, 16384}}, "sc1": {{125, 16384}},
 }
 
+// iopsPerGiB holds the most IOPS that a type gives for each GiB. A gp3 volume of any size has its least.
+var iopsPerGiB = map[string]int{"gp3": 500, "io1": 50, "io2": 1000}
+
 // checkDisk takes the names of the fields for size, type, IOPS, throughput and key.
 func (p *problems) checkDisk(v spec.Volume, parent, fields string) {
 	place := each(strings.Fields(fields), func(field string) string { return parent + field })
@@ -119,6 +122,13 @@ func (p *problems) checkDisk(v spec.Volume, parent, fields string) {
 		} else if value != 0 {
 			p.within(place[i+2], value, limit[0], limit[1])
 		}
+	}
+	baseline := limits[1][0]
+	if ratio := iopsPerGiB[v.Type]; ratio > 0 && v.IOPS > max(baseline, ratio*v.Size) {
+		p.add(place[2], "%d is over the %d for each GiB that the type %s allows; make the volume larger", v.IOPS, ratio, v.Type)
+	}
+	if iops := max(baseline, v.IOPS); v.Type == "gp3" && v.Throughput > iops/4 {
+		p.add(place[3], "%d MiB/s is over a quarter of the volume's %d IOPS; raise those", v.Throughput, iops)
 	}
 	if v.Key != "" && !on(v.Encrypted) {
 		p.add(place[4], "is set, and encryption is off")

@@ -84,13 +84,14 @@ func natHome(subnets []spec.Subnet, zone string) (spec.Subnet, bool) {
 	return homes[max(0, slices.IndexFunc(homes, func(s spec.Subnet) bool { return s.Zone == zone }))], true
 }
 
-// natKey has all in it that a gateway cannot change, so that a change makes a new one before the old one goes.
+// natKey has the gateway's address in it, which cannot change, so that another makes a new gateway before the old one goes.
 func natKey(s spec.Subnet) string { return strings.TrimSuffix(s.Zone+"/"+natAddress(s), "/") }
 
 func (b *builder) addNAT(s spec.Subnet) *ref {
 	home, _ := natHome(b.spec.Subnets, s.Zone) // Complete has checked
 	name := tags{"Name": s.Zone + "." + b.ref.Name}
 	address := b.addAddress(s, name)
+	b.checks = append(b.checks, func(ctx context.Context) error { return b.checkNATHome(ctx, natKey(s)) })
 	return add(b, b.nats, want[ec2types.NatGateway]{
 		key: natKey(s), needs: append([]*ref{address}, b.ready[home.Name]...), tags: name,
 		shows: func() settings {
@@ -118,6 +119,22 @@ func (b *builder) addNAT(s spec.Subnet) *ref {
 			return engine.Transient(fmt.Errorf("it is %s", have.State))
 		},
 	})
+}
+
+// checkNATHome refuses to drop the subnet of a gateway that is still wanted. The gateway would lose
+// its route table, and so its machines their way out, and the subnet could not be deleted.
+func (b *builder) checkNATHome(ctx context.Context, key string) error {
+	nat, err := find(ctx, b.cluster, b.nats, key)
+	if nat == nil {
+		return err
+	}
+	subnets, err := made(ctx, b.cluster, b.subnets)
+	for name, twins := range subnets {
+		if twins[0].id == val(nat.item.SubnetId) && b.subnet[name] == nil {
+			return fmt.Errorf("subnet %s holds the NAT gateway %s, which cannot move; keep the subnet, or delete the gateway and update again", name, nat.id)
+		}
+	}
+	return err
 }
 
 func (b *builder) addAddress(s spec.Subnet, name tags) *ref {

@@ -34,6 +34,8 @@ func TestCompleteNamesThePlaceOfWhatAWSWouldRefuse(t *testing.T) {
 		`cluster: {externalPolicies: {worker: [x]}}`:                                                          "the key must be master, node",
 		`cluster: {iam: {useServiceAccountExternalPermissions: true}}`:                                        "discoveryStore: is missing",
 		`groups: {nodes: {rootVolumeType: gp2, rootVolumeIops: 3000}}`:                                        "group nodes: spec.rootVolumeIops: cannot be set for the type gp2",
+		`groups: {nodes: {rootVolumeType: io1, rootVolumeSize: 20, rootVolumeIops: 1001}}`:                    "spec.rootVolumeIops: 1001 is over the 50 for each GiB",
+		`groups: {nodes: {rootVolumeThroughput: 751}}`:                                                        "spec.rootVolumeThroughput: 751 MiB/s is over a quarter",
 		`groups: {nodes: {maxPrice: cheap}}`:                                                                  "group nodes: spec.maxPrice",
 		`groups: {nodes: {maxInstanceLifetime: 1h}}`:                                                          "must be from 24h",
 		`groups: {nodes: {suspendProcesses: [Rebalance]}}`:                                                    "spec.suspendProcesses[0]: must be one of",
@@ -126,6 +128,9 @@ func TestTheOperatorsPolicyHasEveryCall(t *testing.T) {
 				t.Errorf("%s calls %s", file, action)
 			}
 		}
+	}
+	if !slices.Contains(allowed, "ec2:GetSecurityGroupsForVpc") {
+		t.Error("CreateLoadBalancer calls ec2:GetSecurityGroupsForVpc with the operator's rights")
 	}
 	if size := len(ok(json.Marshal(operatorPolicy(t)))); size > 6144 {
 		t.Errorf("at %d characters it is too large for a managed policy", size)
