@@ -91,6 +91,19 @@ Subnet.ipv6_cidr_block_association_set = property(
 )
 
 
+@hook("ec2", "AssociateVpcCidrBlock")
+def _(request, call):
+    """The account's quota of IPv4 ranges in a VPC is the highest that AWS grants. Moto knows only the default, 5."""
+    vpc = request.ec2_backend.get_vpc(request._get_param("VpcId"))
+    if not request._get_param("CidrBlock") or len(vpc.get_cidr_block_association_set()) >= 50:
+        return call()
+    earlier, vpc._cidr_block_association_set = vpc._cidr_block_association_set, {}
+    try:
+        return call()
+    finally:
+        vpc._cidr_block_association_set = earlier | vpc._cidr_block_association_set
+
+
 @hook("ec2", "CreateDhcpOptions")
 def _(request, call):
     result = call()
@@ -419,13 +432,14 @@ def _(request, call):
 
 def main():
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    moto, lock = DomainDispatcherApplication(create_backend_app), threading.Lock()
+    moto, storage, rest = DomainDispatcherApplication(create_backend_app), threading.Lock(), threading.Lock()
 
     def one_at_a_time(environ, respond):
         if environ["QUERY_STRING"].startswith("policyStatus"):
             respond("404 Not Found", [])
             return [b"<Error><Code>NoSuchBucketPolicy</Code></Error>"]
-        with lock:
+        # S3 does not wait for the others: a lock in the store would run out while moto ends a large group.
+        with storage if "/s3/aws4_request" in environ.get("HTTP_AUTHORIZATION", "") else rest:
             return moto(environ, respond)
 
     server = make_server("127.0.0.1", 0, one_at_a_time, threaded=True)
