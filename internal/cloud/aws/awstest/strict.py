@@ -19,11 +19,12 @@ from moto.core.responses import ActionResult, EmptyResult
 from moto.core.utils import camelcase_to_underscores
 from moto.ec2 import models as ec2
 from moto.ec2.exceptions import EC2ClientError
+from moto.ec2.models.core import TaggedEC2Resource
 from moto.ec2.models.instance_types import InstanceTypeBackend
 from moto.ec2.models.launch_templates import LaunchTemplate
 from moto.ec2.models.security_groups import SecurityGroupRule
 from moto.ec2.models.subnets import Subnet
-from moto.ec2.utils import parse_user_data
+from moto.ec2.utils import EC2_PREFIX_TO_RESOURCE, get_prefix, parse_user_data
 from moto.elbv2 import models as elbv2
 from moto.iam.models import iam_backends
 from moto.server import DomainDispatcherApplication, create_backend_app
@@ -89,6 +90,19 @@ Subnet.ipv6_cidr_block_association_set = property(
         {**a, "ipv6CidrBlockState": {"state": a["ipv6CidrBlockState"]["State"]}} for a in subnet.ipv6_cidr_block_associations.values()
     ]
 )
+
+
+def own_tags(resource):
+    """Moto reads all tags in the region to find those of one resource, so that a listing of 500 machines takes it seconds."""
+    if not resource.id:
+        return []
+    return [
+        {"resource_id": resource.id, "key": key, "value": value, "resource_type": EC2_PREFIX_TO_RESOURCE.get(get_prefix(resource.id), "")}
+        for key, value in resource.ec2_backend.tags.get(resource.id, {}).items()
+    ]
+
+
+TaggedEC2Resource.get_tags = own_tags
 
 
 @hook("ec2", "AssociateVpcCidrBlock")
