@@ -37,6 +37,11 @@ func TestSeventyPercentOfTheCorpusSpecs(t *testing.T) {
 			mapped := filepath.Join(t.TempDir(), filepath.Base(file))
 			ok(0, os.WriteFile(mapped, []byte(a.furnish(t, a.rename(string(ok(os.ReadFile(file)))))), 0o600))
 			if name, supported := a.Store(t, mapped); supported {
+				defer func() {
+					if t.Failed() { // later files have the same cluster's name
+						a.Try(t, "delete", "cluster", name, "--yes")
+					}
+				}()
 				if a.Cycle(t, name, a.in(awstest.Region)); !t.Failed() {
 					built++
 				}
@@ -56,13 +61,14 @@ func ok[T any](v T, err error) T {
 	return v
 }
 
-// rename puts moto's zones, images, account and buckets in the place of the made-up ones, and a range that AWS would take in that of a /12.
+// rename puts moto's zones, images, account and buckets in the place of the made-up ones. It also mends what AWS
+// itself would refuse: a VPC of /12, and a hosted zone that the cluster's name is not in.
 func (a account) rename(text string) string {
 	for _, arch := range []string{"amd64", "arm64"} {
 		text = regexp.MustCompile(`image: \S*ubuntu/\S*-`+arch+`-\S*`).ReplaceAllString(text, "image: "+a.Image(arch))
 	}
 	return strings.NewReplacer("us-test-1", awstest.Region, "arn:aws-test:", "arn:aws:", "discoveryStore: memfs://", "discoveryStore: s3://example-discovery/",
-		"10.0.0.0/12", "10.10.0.0/16", "10.11.0.0/24", "10.10.1.0/24").Replace(text)
+		"10.0.0.0/12", "10.10.0.0/16", "10.11.0.0/24", "10.10.1.0/24", "dnsZone: private.example.com", "dnsZone: privatedns2.example.com").Replace(text)
 }
 
 var (

@@ -15,12 +15,18 @@ type account struct {
 	*corpus.Keelson
 }
 
+// The workloads that Keelson patches in those charts.
+const (
+	flannel     = `{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: kube-flannel-ds}, spec: {template: {spec: {containers: [{name: kube-flannel, image: stand-in}]}}}}`
+	externalDNS = `{apiVersion: apps/v1, kind: Deployment, metadata: {name: external-dns}}`
+)
+
 func newAccount(t testing.TB) account {
 	pinned := append(platformtest.Charts(),
 		charts.Chart{Name: "cilium", Version: "1.18.12"}, charts.Chart{Name: "tigera-operator", Version: "v3.30.4"},
-		charts.Chart{Name: "flannel", Version: "v0.28.9"}, charts.Chart{Name: "cert-manager", Version: "v1.19.5"},
+		charts.Chart{Name: "flannel", Version: "v0.28.9", Objects: flannel}, charts.Chart{Name: "cert-manager", Version: "v1.19.5"},
 		charts.Chart{Name: "metrics-server", Version: "3.13.0"}, charts.Chart{Name: "cluster-autoscaler", Version: "9.52.1"},
-		charts.Chart{Name: "external-dns", Version: "1.19.0"}, charts.Chart{Name: "snapshot-controller", Version: "4.1.0"})
+		charts.Chart{Name: "external-dns", Version: "1.19.0", Objects: externalDNS}, charts.Chart{Name: "snapshot-controller", Version: "4.1.0"})
 	a := account{awstest.Start(t), corpus.New(t, pinned...)}
 	a.Bucket("state", "eu-west-1")
 	a.Bucket("example-discovery", "us-east-1")

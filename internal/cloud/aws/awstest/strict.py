@@ -372,6 +372,9 @@ def _(request, call):
 def _(request, call):
     gateway = request.ec2_backend.nat_gateways.get(request._get_param("NatGatewayId")) or refuse("NatGatewayNotFound", "The NAT gateway was not found")
     request.ec2_backend.enis.pop(gateway._eni.id, None)
+    for address in request.ec2_backend.addresses:
+        if address.eni is gateway._eni:
+            address.eni = address.association_id = None
     return call()
 
 
