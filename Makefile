@@ -32,7 +32,7 @@ dist: ## Build reproducible release archives for PLATFORMS into dist/ (needs GNU
 
 programs: ## Put the bundles and the real programs that tests run into the cache
 	scripts/host-packages
-	go run ./tests/cmd/programs
+	go run -tags grpcnotrace ./tests/cmd/programs
 
 up: build ## Start a local cluster (as root; EGRESS=1 gives it a route out)
 	NAME='$(NAME)' EGRESS='$(EGRESS)' scripts/up
