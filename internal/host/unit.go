@@ -169,9 +169,10 @@ func (u *unit) apply(ctx context.Context, edits unitEdits, stamp map[engine.ID]s
 	}
 	made, _ := h.entry(id)
 	job, _ := u.job(state, made, stamp)
-	if job == "" {
+	switch job {
+	case "":
 		return nil
-	} else if job == Stop {
+	case Stop:
 		return h.submit(ctx, job, u.want.Name)
 	}
 	// Until the new stamp is saved nobody knows what the unit has read, also if the old inputs come back.

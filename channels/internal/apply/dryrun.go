@@ -90,7 +90,7 @@ func (j *job) overcome(ctx context.Context, it *item, refusal error) (*unstructu
 func (j *job) preview(it *item) error {
 	if !it.checked {
 		_, defined := j.index.defined[it.ref.GroupKind()]
-		if it.deferred != nil && !defined && !(it.served && j.index.wants(namespaceRef(it.ref.Namespace))) && it.ref.GroupKind() != kube.Pod {
+		if it.deferred != nil && !defined && (!it.served || !j.index.wants(namespaceRef(it.ref.Namespace))) && it.ref.GroupKind() != kube.Pod {
 			return it.deferred
 		}
 		if it.action = Create; it.current != nil {

@@ -152,7 +152,7 @@ func (f *fleet) live(m *machine, assignments *state.Assignments) {
 
 func (f *fleet) apply(m *machine, number int) {
 	from, to := f.config(m, m.agent.Applied), f.config(m, number)
-	action := change.Nothing
+	var action change.Action
 	switch {
 	case change.Minor(from.KubernetesVersion) != change.Minor(to.KubernetesVersion):
 		action = change.Upgrade

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"io"
 	"os"
 	"syscall"
 	"time"
@@ -57,7 +56,7 @@ func (c console) Write(line []byte) (int, error) {
 		return 0, err
 	}
 	_ = file.SetWriteDeadline(time.Now().Add(time.Second)) // Not every device takes one.
-	n, err := io.WriteString(file, string(line))
+	n, err := file.Write(line)
 	return n, errors.Join(err, file.Close())
 }
 
