@@ -112,7 +112,7 @@ func TestACloudAddsAddonsAndValues(t *testing.T) {
 	var priorities map[int][]string
 	must(t, yaml.Unmarshal([]byte(files.field(t, "cluster-autoscaler", "ConfigMap", "values expanderPriorities")), &priorities))
 	for group, want := range map[string]bool{
-		"nodes.demo.k8s.local": true, "instanceGroups/a-nodes-demo-k8s-local": true, "gpu-nodes.demo.k8s.local": false, "nodes-big.demo.k8s.local": false,
+		"nodes.demo.k8s.local": true, "gpu-nodes.demo.k8s.local": false, "nodes-big.demo.k8s.local": false,
 	} {
 		if got := regexp.MustCompile(priorities[50][0]).MatchString(group); got != want {
 			t.Errorf("%s matches %s: %t", priorities[50][0], group, got)

@@ -128,7 +128,7 @@ func completeAutoscaler(r *release) error {
 }
 
 // priorities is the priority expander's file: for each rank, patterns for the names of the cloud's groups.
-// It is text because the autoscaler wants numbers for keys, which values cannot have.
+// GCE brings its own patterns. It is text because the autoscaler wants numbers for keys, which values cannot have.
 func (r *release) priorities() string {
 	patterns := map[string][]string{}
 	custom := r.settings.Object("customPriorityExpanderConfig")
@@ -138,8 +138,7 @@ func (r *release) priorities() string {
 	for _, group := range r.groups {
 		if g := group.Spec; custom == nil && g.Role == spec.RoleNode && (g.Autoscale == nil || *g.Autoscale) {
 			rank := strconv.Itoa(g.AutoscalePriority)
-			cluster := strings.ReplaceAll(r.cluster.Metadata.Name, ".", "[.-]") // GCE's names have dashes for dots
-			patterns[rank] = append(patterns[rank], `(^|/[^/-]+-)`+regexp.QuoteMeta(group.Metadata.Name)+"[.-]"+cluster)
+			patterns[rank] = append(patterns[rank], "^"+regexp.QuoteMeta(group.Metadata.Name+"."+r.cluster.Metadata.Name))
 		}
 	}
 	var text strings.Builder
