@@ -18,6 +18,12 @@ type Provider interface {
 	Connect(ctx context.Context, ref Ref) (Infra, error)
 }
 
+// Reviver is a Provider whose cloud is a process on this computer.
+type Reviver interface {
+	// Revive restarts that process, if the cluster has one and it has died.
+	Revive(ctx context.Context, name, uid string)
+}
+
 // Ref identifies a cluster.
 type Ref struct {
 	Name string

@@ -43,12 +43,11 @@ type Cluster struct {
 	State  state.Cluster
 	Record *state.Record
 
-	wake      sync.Once
 	mu        sync.Mutex
 	revisions map[int]*state.Revision
 }
 
-// Open reads a cluster's record.
+// Open reads a cluster's record, and restarts its local cloud if that has died.
 func (e Env) Open(ctx context.Context, name string) (*Cluster, error) {
 	if !fs.ValidPath(name) || strings.Contains(name, "/") {
 		return nil, fmt.Errorf("%q is not a cluster name", name)
@@ -65,6 +64,11 @@ func (e Env) Open(ctx context.Context, name string) (*Cluster, error) {
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cluster %s: %w", name, err)
+	}
+	for _, provider := range e.Providers {
+		if local, ok := provider.(cloud.Reviver); ok {
+			local.Revive(ctx, name, record.UID)
+		}
 	}
 	return e.With(record), nil
 }

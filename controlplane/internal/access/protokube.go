@@ -27,14 +27,8 @@ func (c *Cluster) Keys(ctx context.Context) (*pki.Keys, error) {
 	return keys, err
 }
 
-// Outputs returns the balancer's addresses. It opens the cloud first, which restarts a local cloud that has died.
-// A cloud that cannot be opened is no obstacle: the cluster may still answer.
+// Outputs returns the balancer's addresses.
 func (c *Cluster) Outputs(ctx context.Context) (cloud.Outputs, error) {
-	c.wake.Do(func() {
-		if _, err := c.Infra(ctx); err != nil && !errors.Is(err, ErrNotPublished) {
-			fmt.Fprintf(c.Env.Progress, "Warning: %v\n", err)
-		}
-	})
 	outputs, _, err := c.State.Outputs().Get(ctx)
 	if errors.Is(err, store.ErrNotFound) {
 		return cloud.Outputs{}, fmt.Errorf("cluster %s %w", c.Record.Name, ErrNotPublished)

@@ -129,6 +129,11 @@ func (p *Provider) Connect(ctx context.Context, ref cloud.Ref) (cloud.Infra, err
 	return c, nil
 }
 
+// Revive leaves a failure to show in whatever needs the daemon.
+func (p *Provider) Revive(ctx context.Context, name, uid string) {
+	_, _ = p.Connect(ctx, cloud.Ref{Name: name, UID: uid})
+}
+
 // Honours lists the cloud-specific fields of a spec that the local cloud acts on.
 func (*Provider) Honours() []string {
 	return []string{"spec.networkCIDR", "spec.local", "group.machineType"}
