@@ -59,7 +59,7 @@ func TestAWSRehearsal(t *testing.T) {
 		c := c.With(t)
 		c.Kubectl("run", "ecr", "--image", "123456789012.dkr.ecr.us-east-2.amazonaws.com/app:1")
 		c.Eventually("the kubelet to run the stand-in, whose answer it cannot read", time.Minute, func() error {
-			_, err := worker.Exec("journalctl -u kubelet | grep -i 'error decoding credential provider plugin response'")
+			_, err := worker.Exec("journalctl -u kubelet | grep 'credential provider: error reading GVK from response'")
 			return err
 		})
 		c.Kubectl("delete", "pod", "ecr", "--now")
