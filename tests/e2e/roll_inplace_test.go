@@ -129,8 +129,8 @@ func rollCutOff(c *harness.Cluster) {
     manifest: |
       Type=oneshot
       RemainAfterExit=yes
-      ExecStart=/bin/ip route add blackhole 192.0.2.2
-      ExecStop=/bin/ip route del blackhole 192.0.2.2
+      ExecStart=/bin/ip rule add to 192.0.2.2 blackhole
+      ExecStop=/bin/ip rule del to 192.0.2.2 blackhole
 `))
 	rollRefused(c, "ProtokubeUnreachable")
 	rollRun(c, 0, "rollback --yes", "No running machine needs a change")
