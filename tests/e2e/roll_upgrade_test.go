@@ -98,10 +98,10 @@ func rollWatchUpgrade(c *harness.Cluster) (stop func()) {
 			}
 		}
 	})
-	stop = func() { cancel(); watching.Wait() }
-	c.T.Cleanup(stop)
+	end := func() { cancel(); watching.Wait() }
+	c.T.Cleanup(end)
 	return func() {
-		stop()
+		end()
 		c.Logf("%d calls to the API, %d failed, for at most %s", calls, failures, longest)
 		if longest > rollOutage {
 			c.T.Errorf("the API did not answer for %s", longest)
