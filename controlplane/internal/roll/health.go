@@ -48,6 +48,8 @@ func (r *roller) condition(id string) string {
 		return "its console says " + r.view.Consoles[id]
 	case !connected:
 		return "its agent is not connected"
+	case len(machine.Problems) > 0 && machine.Problems[0].Waiting: // Its cause would read like a failure.
+		return machine.Problems[0].Message
 	case len(machine.Problems) > 0:
 		return fmt.Sprintf("%s: %s", machine.Problems[0].Cause, machine.Problems[0].Message)
 	}
