@@ -1,6 +1,7 @@
 package main
 
 import (
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -28,7 +29,7 @@ func TestAStoreOfAnEarlierReleaseOpens(t *testing.T) {
 		whole(t, dir, c.EtcdPermits())
 		wholeUnder[state.Revision](t, dir, c, state.RevisionsPrefix)
 		wholeUnder[report.Keeper](t, dir, c, state.ReportsPrefix)
-		wholeUnder[state.Backup](t, dir, c, state.BackupsPrefix+record.UID+"/main/")
+		wholeBackups(t, dir, c.Backups(record.UID, "main"))
 
 		// The kept addresses are those of a cluster that is gone.
 		_, err := c.Outputs().Update(t.Context(), func(o *state.Outputs) error {
@@ -57,6 +58,21 @@ func TestAStoreOfAnEarlierReleaseOpens(t *testing.T) {
 			t.Error("the update made a new CA")
 		}
 	})
+}
+
+// wholeBackups reads each snapshot as a restore does, which checks its digest and etcd's own.
+func wholeBackups(t *testing.T, dir string, backups state.Backups) {
+	t.Helper()
+	ids, err := backups.List(t.Context())
+	if must(t, err); len(ids) == 0 {
+		t.Error("no backup is kept")
+	}
+	for _, id := range ids {
+		backup, err := backups.Get(t.Context(), id)
+		must(t, err)
+		testenv.ReadWhole(t, filepath.Join(dir, state.BackupsPrefix, backups.UID, backups.Etcd, id.String()+".json"), backup)
+		must(t, backups.Read(t.Context(), backup, io.Discard))
+	}
 }
 
 func whole[T any](t *testing.T, dir string, object state.Object[T]) *T {
