@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/keelson/keelson/tests/internal/harness"
 )
@@ -66,9 +67,15 @@ resources: [{resources: [secrets], providers: [{%s: {keys: [{name: mine, secret:
 	}
 
 	apply(docs[:3], "--prune")
-	if left, nodes := c.Workers(), c.Kubectl("get", "nodes", "-o", "name"); len(left) > 0 || strings.Contains(nodes, "\n") {
-		t.Errorf("after --prune there are the workers %v and the Nodes %q", left, nodes)
+	if left := c.Workers(); len(left) > 0 {
+		t.Errorf("after --prune there are the workers %v", left)
 	}
+	c.Eventually("protokube removes the worker's Node", time.Minute, func() error {
+		if nodes := c.Kubectl("get", "nodes", "-o", "name"); nodes != "node/"+control {
+			return fmt.Errorf("there are %q", nodes)
+		}
+		return nil
+	})
 }
 
 // specKeepFormats copies the store and the control-plane machine's state, for the tests in which later releases open them.
@@ -78,7 +85,7 @@ func specKeepFormats(c *harness.Cluster, dir string) {
 	if err := machine.Err(); err != nil {
 		c.T.Fatal(err)
 	}
-	const script = `mkdir -p "$1/machine" && tar -x -C "$1/machine" && cp -r "$2" "$1/store" && find "$1/store" -type f \( ! -name '*.json' -o -name lock.json \) -delete`
+	const script = `mkdir -p "$1/machine" && tar -x -C "$1/machine" && cp -r "$2" "$1/store" && find "$1/store" -type f \( ! -name '*.json' ! -name '*.db.gz' -o -name lock.json \) -delete`
 	cmd := exec.Command("sh", "-c", script, "sh", dir, c.Store)
 	cmd.Stdin = strings.NewReader(machine.Stdout)
 	if out, err := cmd.CombinedOutput(); err != nil {
