@@ -4,6 +4,7 @@ package aws
 
 import (
 	"testing"
+	"time"
 
 	"github.com/keelson/keelson/internal/cloud/aws/awstest"
 	"github.com/keelson/keelson/tests/internal/corpus"
@@ -16,7 +17,7 @@ func TestTheCorpusCommandWith500Nodes(t *testing.T) {
 	a.Cycle(t, command[3], a.in(awstest.Region))
 }
 
-// BenchmarkAWSPlan times the empty plan of a cluster of 500 nodes, moto's own work included. The target is 2 s.
+// BenchmarkAWSPlan times the empty plan of a cluster of 500 nodes, moto's own work included.
 func BenchmarkAWSPlan(b *testing.B) {
 	command := corpus.Command(b, "aws-500-nodes")
 	a := newAccount(b)
@@ -27,4 +28,7 @@ func BenchmarkAWSPlan(b *testing.B) {
 		a.Run(b, "update", "cluster", command[3], "--detailed-exitcode")
 	}
 	b.ReportMetric(float64(len(a.Calls()))/float64(b.N), "calls/op")
+	if each := b.Elapsed() / time.Duration(b.N); each > 2*time.Second {
+		b.Errorf("a plan takes %s, and the target is at most 2s", each)
+	}
 }

@@ -11,7 +11,6 @@ import (
 )
 
 // BenchmarkRollInPlace rolls a kubelet setting to three workers, in place and then with --force.
-// The target is a speedup of at least 5.
 func BenchmarkRollInPlace(b *testing.B) {
 	c := harness.New(b)
 	c.Create("--node-count", "3")
@@ -37,4 +36,7 @@ func BenchmarkRollInPlace(b *testing.B) {
 	b.ReportMetric(inPlace.Seconds()/float64(b.N), "in-place-s")
 	b.ReportMetric(forced.Seconds()/float64(b.N), "force-s")
 	b.ReportMetric(forced.Seconds()/inPlace.Seconds(), "speedup")
+	if forced < 5*inPlace {
+		b.Errorf("in place took %s and --force %s, and the target is a speedup of at least 5", inPlace, forced)
+	}
 }

@@ -130,10 +130,12 @@ func diagnoseDumpOverSSH(c *harness.Cluster, id string, _ diagnosis, _ diagnoseT
 	})
 }
 
+const dumpWithoutAPI = "dump-without-api"
+
 func diagnoseDumpWithoutAPI(c *harness.Cluster, _ string, _ diagnosis, times diagnoseTimes) {
 	files, took := diagnoseTake(c, "dump-no-api")
 	if times != nil {
-		times["dump-without-api"] = took
+		times[dumpWithoutAPI] = took
 	}
 	logged := false
 	for name, content := range files {

@@ -143,7 +143,13 @@ func BenchmarkDiagnose(b *testing.B) {
 	report := func(b *testing.B, times diagnoseTimes) {
 		b.ReportMetric(0, "ns/op")
 		for name, took := range times {
-			b.ReportMetric(took.Seconds(), name+"-s")
+			target := 30 * time.Second
+			if name == dumpWithoutAPI {
+				target = 10 * time.Second
+			}
+			if b.ReportMetric(took.Seconds(), name+"-s"); took > target {
+				b.Errorf("%s took %s, and the target is at most %s", name, took, target)
+			}
 		}
 	}
 	b.Run("faults", func(b *testing.B) {

@@ -177,6 +177,9 @@ func BenchmarkValidate5000(b *testing.B) {
 				}
 				b.ReportMetric(float64(len(r.Lines())), "lines")
 			}
+			if each := b.Elapsed() / time.Duration(b.N); each > 2*time.Second {
+				b.Errorf("a validation takes %s, and the target is at most 2s", each)
+			}
 		})
 	}
 }
