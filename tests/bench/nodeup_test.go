@@ -30,12 +30,16 @@ for path in glob.glob('/srv/kubernetes/assets/file-*') * 6:
     time.sleep(0.02)
 END`
 
-// nodeupUnitRepairs prints, by systemd's own clock, the milliseconds from each stop to the next start.
-const nodeupUnitRepairs = `for round in 1 2 3 4 5; do for unit in $(cd /usr/local/lib/systemd/system; ls idle-*); do
-	systemctl stop $unit
-	until systemctl -q is-active $unit; do sleep 0.05; done
-	echo $((($(systemctl show -P InactiveExitTimestampMonotonic $unit) - $(systemctl show -P InactiveEnterTimestampMonotonic $unit)) / 1000))
-done; done`
+// nodeupUnitRepairs prints the milliseconds from asking for each stop to the next start.
+// systemd may unload a stopped unit, and with it the time of the stop itself.
+const nodeupUnitRepairs = `python3 - <<'END'
+import glob, os, subprocess, time
+for unit in [os.path.basename(path) for path in glob.glob('/usr/local/lib/systemd/system/idle-*')] * 5:
+    began = time.monotonic()
+    subprocess.check_call(['systemctl', 'stop', unit])
+    while subprocess.call(['systemctl', '-q', 'is-active', unit]): time.sleep(0.05)
+    print(int(subprocess.check_output(['systemctl', 'show', '-P', 'InactiveExitTimestampMonotonic', unit])) / 1000 - began * 1000)
+END`
 
 // nodeupFirstBoot leaves a worker only its key, its assets and its images, and starts it as user-data does.
 // It prints the milliseconds until the kubelet is started, and those of them that were containerd's own start.
