@@ -118,8 +118,10 @@ func newNode(t testing.TB, cloud namespace, i int) *node {
 	h := &host.Host{Root: t.TempDir()}
 	must(t, h.OpenLedger("/ledger.json"))
 	n := &node{namespace: newNamespace(t), Network: New(h), in: Input{
-		Config: nodeconfig.Network{Builtin: true, PodCIDR: "100.64.0.0/10", NonMasqueradeCIDR: "100.64.0.0/10", Blocked: []string{"192.0.2.1/32"}},
-		Node:   route(i).Node, Address: route(i).Address, Routes: []wire.Route{route(1), route(2)},
+		Config: nodeconfig.Network{
+			Builtin: true, PodCIDR: "100.96.0.0/11", ServiceCIDR: "100.64.0.0/13", NonMasqueradeCIDR: "100.64.0.0/10", Blocked: []string{"192.0.2.1/32"},
+		},
+		Node: route(i).Node, Address: route(i).Address, Routes: []wire.Route{route(1), route(2)},
 	}}
 	n.kernel.namespace = int(n.handle)
 	t.Cleanup(func() { n.kernel.handle.Close() })

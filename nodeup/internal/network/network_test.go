@@ -53,6 +53,18 @@ func TestTraffic(t *testing.T) {
 	}
 }
 
+func TestAServiceIsRefusedUntilItIsTranslated(t *testing.T) {
+	_, node, pod := twoNodes(t)
+	const service = "100.64.0.1:443"
+	if _, err := pod.seenBy(service); !errors.Is(err, syscall.ECONNREFUSED) {
+		t.Errorf("before kube-proxy: %v, want a refusal", err)
+	}
+	node.sh("nft add table ip proxy '{ chain in { type nat hook prerouting priority dstnat; ip daddr 100.64.0.1 tcp dport 443 dnat to 100.96.2.2:80; }; }'")
+	if _, err := pod.seenBy(service); err != nil {
+		t.Errorf("after kube-proxy: %v", err)
+	}
+}
+
 // watch returns a function that reports whether a resource was woken since the last call.
 func (n *node) watch() func(engine.ID) bool {
 	var woken sync.Map

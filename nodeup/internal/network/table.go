@@ -41,7 +41,8 @@ func ourTable() *nftables.Table {
 	return &nftables.Table{Name: tableName, Family: nftables.TableFamilyIPv4}
 }
 
-// chainsFor returns the rules that keep pods from blocked addresses and, on the built-in network, masquerade them.
+// chainsFor returns the rules that keep pods from blocked addresses and, on the built-in network,
+// masquerade them and refuse what they send to a Service that kube-proxy does not know yet.
 func chainsFor(config nodeconfig.Network) ([]chain, error) {
 	forward := chain{Chain: nftables.Chain{Name: "forward", Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookForward, Priority: nftables.ChainPriorityMangle}}
 	for _, text := range config.Blocked {
@@ -65,6 +66,11 @@ func chainsFor(config nodeconfig.Network) ([]chain, error) {
 	if err != nil {
 		return nil, fmt.Errorf("nonMasqueradeCIDR: %w", err)
 	}
+	services, err := parseIPv4Prefix(config.ServiceCIDR)
+	if err != nil {
+		return nil, fmt.Errorf("serviceCIDR: %w", err)
+	}
+	forward.rules = append(forward.rules, refuseUntranslated(services)...)
 	nat.rules = []rule{{"masquerade pods that leave the cluster", slices.Concat(
 		matchAddress(sourceOffset, expr.CmpOpEq, pods),
 		matchAddress(destinationOffset, expr.CmpOpNeq, pods),
@@ -90,6 +96,17 @@ func block(blocked netip.Prefix) []rule {
 		{"allow DNS over TCP to " + blocked.String(), slices.Concat(to, tcp, acceptDNS)},
 		{"reset TCP to " + blocked.String(), slices.Concat(to, tcp, []expr.Any{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}})},
 		{"drop all else to " + blocked.String(), slices.Concat(to, []expr.Any{&expr.Verdict{Kind: expr.VerdictDrop}})},
+	}
+}
+
+// refuseUntranslated answers for Service addresses that no rule has translated. Let out, such a packet would leave
+// a connection-tracking entry that keeps its retries untranslated too, until the client gives up: 30 seconds in Go.
+func refuseUntranslated(services netip.Prefix) []rule {
+	const portUnreachable = 3
+	to := matchAddress(destinationOffset, expr.CmpOpEq, services)
+	return []rule{
+		{"reset TCP to an unknown Service", slices.Concat(to, matchProtocol(unix.IPPROTO_TCP), []expr.Any{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}})},
+		{"refuse all else to an unknown Service", slices.Concat(to, []expr.Any{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: portUnreachable}})},
 	}
 }
 
