@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/keelson/keelson/controlplane/internal/access"
 	"github.com/keelson/keelson/controlplane/internal/cluster"
@@ -139,21 +141,27 @@ func (a *app) publish(ctx context.Context, c *access.Cluster, result updateResul
 				return err
 			}
 		}
+		rolls := opts.roll != nil && u.Previous != nil
+		preview := func() (err error) {
+			if rolls {
+				result.Roll, err = roll.Preview(ctx, c, u, opts.roll.options())
+			} else if u.Previous != nil {
+				result.Roll = a.outlook(ctx, c, u)
+			}
+			return err
+		}
 		if opts.yes {
-			result.Plan, err = u.Apply(ctx)
-		} else {
+			if result.Plan, err = u.Apply(ctx); err == nil {
+				err = preview()
+			}
+		} else { // Both only read, and listing a large fleet takes longer than the rest.
+			var machines errgroup.Group
+			machines.Go(preview)
 			result.Plan, err = u.Plan(ctx)
+			err = cmp.Or(err, machines.Wait())
 		}
 		if err != nil {
 			return err
-		}
-		rolls := opts.roll != nil && u.Previous != nil
-		if rolls {
-			if result.Roll, err = roll.Preview(ctx, c, u, opts.roll.options()); err != nil {
-				return err
-			}
-		} else if u.Previous != nil {
-			result.Roll = a.outlook(ctx, c, u, result.Publish)
 		}
 		if err := show(a.Stdout, opts.output, result, func(w io.Writer) { printPlan(w, result, opts.yes) }); err != nil {
 			return err
@@ -179,7 +187,8 @@ func (a *app) publish(ctx context.Context, c *access.Cluster, result updateResul
 }
 
 // outlook returns what a roll would do after an update, if that is worth showing. The update does not depend on it.
-func (a *app) outlook(ctx context.Context, c *access.Cluster, u *update.Update, publishes bool) *roll.Plan {
+func (a *app) outlook(ctx context.Context, c *access.Cluster, u *update.Update) *roll.Plan {
+	publishes := u.Next != u.Previous
 	plan, err := roll.Preview(ctx, c, u, roll.Options{CloudOnly: !publishes})
 	if err != nil {
 		fmt.Fprintln(a.Stderr, "Warning: what the running machines need is not known:", err)
