@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/internal/asset"
+	"github.com/keelson/keelson/internal/host"
 	"github.com/keelson/keelson/internal/nodeconfig"
 	"github.com/keelson/keelson/internal/report"
 	"github.com/keelson/keelson/internal/wire"
@@ -154,6 +155,25 @@ func TestPause(t *testing.T) {
 			m.Errorf("the plan is %v, with error %v", changes, err)
 		}
 		m.ready(2, time.Minute)
+	})
+}
+
+func TestAKubeletMendedDuringAPauseIsNoLongerAProblem(t *testing.T) {
+	simulate(t, nil, func(m *machine) {
+		restartWith := func(dropIn string) error {
+			m.must(m.systemd.Host().WriteFile("/etc/systemd/system/kubelet.service.d/mine.conf", []byte(dropIn), 0o644))
+			m.must(m.systemd.Reload(m.Context()))
+			return m.systemd.Submit(m.Context(), host.Restart, "kubelet.service")
+		}
+		if restartWith("bad") == nil {
+			m.Fatal("the kubelet took a bad drop-in")
+		}
+		time.Sleep(time.Minute)
+		m.problem(report.KubeletFailed, time.Second)
+
+		m.agent.Pause(0)
+		m.must(restartWith(""))
+		m.within(time.Minute, "the problem to end", func() bool { return len(m.agent.Report().Problems) == 0 })
 	})
 }
 

@@ -9,8 +9,11 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/internal/engine"
+	"github.com/keelson/keelson/internal/host"
 	"github.com/keelson/keelson/internal/nodeconfig"
 	"github.com/keelson/keelson/internal/report"
+	"github.com/keelson/keelson/nodeup/internal/containerd"
+	"github.com/keelson/keelson/nodeup/internal/kubelet"
 	"github.com/keelson/keelson/nodeup/internal/layout"
 	"github.com/keelson/keelson/nodeup/internal/record"
 	"github.com/keelson/keelson/nodeup/internal/render"
@@ -160,9 +163,12 @@ func (a *Agent) checkProtokube(ctx context.Context) []finding {
 
 func (a *Agent) resourceFindings(results engine.Results) []finding {
 	var found []finding
+	paused := a.record.Get().Pause != nil
 	for _, r := range results {
 		f := finding{name: string(r.ID), err: report.Because(causeOf(r.ID), r.Err)}
 		switch {
+		case paused && (r.ID == host.UnitID(kubelet.Unit) || r.ID == host.UnitID(containerd.Unit)):
+			continue // The result is from before the pause, and their checks say how they are now.
 		case r.State == engine.Failed && errors.Is(r.Err, render.ErrWaiting):
 			f.kind = revision.Waiting
 		case r.State == engine.Failed && !engine.IsTransient(r.Err):
@@ -186,7 +192,7 @@ func (a *Agent) noteLoaded(current *round, results engine.Results, checked []fin
 	consumers := []layout.Consumer{layout.Kubelet, layout.APIServer, layout.ControllerManager, layout.Scheduler}
 	failing := slices.ContainsFunc(checked, func(f finding) bool { return slices.Contains(consumers, layout.Consumer(f.name)) })
 	behind := slices.ContainsFunc(results, func(r engine.Result) bool {
-		return r.State == engine.Blocked || r.State == engine.Pending || r.State == engine.Failed && r.ID == "unit/kubelet.service"
+		return r.State == engine.Blocked || r.State == engine.Pending || r.State == engine.Failed && r.ID == host.UnitID(kubelet.Unit)
 	})
 	if !failing && !behind && a.board.view().loaded != current.credentials {
 		a.board.edit(func(b *shown) { b.loaded = current.credentials })
