@@ -83,6 +83,10 @@ var cases = []struct {
 		w.agent("w0").Connected, w.Consoles["w0"] = false, Console{Cause: report.ProtokubeUnreachable, Said: "timeout"}
 		w.notReady("w0")
 	}},
+	{name: "an agent reconnects", want: "InProgress w0", spoil: func(w *world) { w.agent("w0").Connected = false }},
+	{name: "an agent does not reconnect", want: "AgentSilent w0", says: "for 6s", spoil: func(w *world) {
+		w.agent("w0").Connected, w.agent("w0").Received = false, noon.Add(-6*time.Second)
+	}},
 	{name: "an agent hangs with its connection open", want: "AgentSilent w0", says: "for 40s", spoil: func(w *world) {
 		w.agent("w0").Received, w.Consoles["w0"] = noon.Add(-40*time.Second), Console{Cause: report.HookFailed, Said: "from before"}
 	}},

@@ -18,7 +18,9 @@ import (
 const (
 	// bootTime is how long a new machine may take to say its first word.
 	bootTime = 4 * time.Minute
-	maxSkew  = time.Minute
+	// reconnectTime is how long an agent may take to come back, as all do when protokube restarts.
+	reconnectTime = 5 * time.Second
+	maxSkew       = time.Minute
 	// recently is how long a refusal or a repair is worth a mention.
 	recently = 10 * time.Minute
 
@@ -166,6 +168,8 @@ func (q *inquiry) explainSilence(s *subject) {
 		s.note(report.Problem{Cause: refusal.Cause, Message: refusal.Reason, Since: since}, "").final = deadEnd.MatchString(refusal.Reason)
 	case reported && s.heard.age >= storedFor && len(s.heard.Report.Problems) > 0:
 		s.noteAll(s.heard.Report.Problems, s.heard.offset, stored(s.heard.age+s.heard.silence))
+	case reported && q.Now.Sub(since) < reconnectTime:
+		s.note(report.Problem{Cause: report.InProgress, Message: "nodeup has just lost its connection", Since: since}, "").unread = !read
 	case reported:
 		message := fmt.Sprintf("nodeup has stopped reporting; it was last %s on revision %d", s.heard.Report.Phase, s.heard.Report.Applied)
 		s.note(report.Problem{Cause: report.AgentSilent, Message: message, Since: since}, stored(s.heard.age)).unread = !read
