@@ -18,9 +18,9 @@ import (
 )
 
 const (
-	// An API that is down costs probeTimeout, and one that is up may take listTimeout over a large cluster.
+	// An API that is down costs probeTimeout. One that has just lost etcd still passes the probe, and costs pageTimeout.
 	probeTimeout = 4 * time.Second
-	listTimeout  = time.Minute
+	pageTimeout  = 12 * time.Second
 )
 
 func (o *Observer) connect(ctx context.Context) (err error) {
@@ -48,8 +48,6 @@ func (o *Observer) observeKube(ctx context.Context, e *Evidence) error {
 	if err := o.kube.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(probing).Error(); err != nil {
 		return err
 	}
-	ctx, cancel = context.WithTimeout(ctx, listTimeout)
-	defer cancel()
 	nodes := map[string]Node{}
 	err := each(ctx, o.kube.CoreV1().Nodes().List, func(n *corev1.Node) { nodes[n.Name] = describeNode(n) })
 	if err != nil {
@@ -71,7 +69,11 @@ func (o *Observer) observeKube(ctx context.Context, e *Evidence) error {
 
 // each visits a listing page by page, so that a large one is never held whole.
 func each[List, Item runtime.Object](ctx context.Context, list func(context.Context, metav1.ListOptions) (List, error), visit func(Item)) error {
-	pages := pager.New(func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return list(ctx, o) })
+	pages := pager.New(func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) {
+		ctx, cancel := context.WithTimeout(ctx, pageTimeout)
+		defer cancel()
+		return list(ctx, o)
+	})
 	return pages.EachListItem(ctx, metav1.ListOptions{Limit: 2000}, func(object runtime.Object) error {
 		if item, ok := object.(Item); ok {
 			visit(item)

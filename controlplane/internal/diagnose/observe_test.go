@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -111,6 +113,24 @@ func TestConsolesAreSampled(t *testing.T) {
 	if got, want := outline(r), "UserDataFailed c2+23, 177 wait"; got != want || fleet.consoles.Load() != maxConsoles {
 		t.Errorf("got %q from %d consoles, want %q", got, fleet.consoles.Load(), want)
 	}
+}
+
+func TestAListingMayBeLongButNotHang(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const pages = 20
+		asked, seen, start := 0, 0, time.Now()
+		err := each(t.Context(), func(ctx context.Context, _ metav1.ListOptions) (*corev1.NodeList, error) {
+			if asked++; asked > pages {
+				<-ctx.Done()
+			} else {
+				time.Sleep(5 * time.Second)
+			}
+			return &corev1.NodeList{ListMeta: metav1.ListMeta{Continue: "more"}, Items: make([]corev1.Node, 1)}, ctx.Err()
+		}, func(*corev1.Node) { seen++ })
+		if hung := time.Since(start) - pages*5*time.Second; !errors.Is(err, context.DeadlineExceeded) || seen != pages || hung > 15*time.Second {
+			t.Errorf("saw %d nodes, hung for %s, and ended with %v", seen, hung, err)
+		}
+	})
 }
 
 func TestInstances(t *testing.T) {
