@@ -22,8 +22,8 @@ type Console struct {
 // The line may follow a login prompt or a logger's own prefix.
 var consoleLine = regexp.MustCompile(regexp.QuoteMeta(nodeconfig.ConsolePrefix) + `(?:ok|problem ([A-Za-z]{1,40})): (.+)`)
 
-// ParseConsole reads a machine's console output.
-func ParseConsole(output []byte) Console {
+// parseConsole reads a machine's console output.
+func parseConsole(output []byte) Console {
 	var c Console
 	for line := range strings.Lines(string(output)) {
 		if line = strings.TrimSpace(line); line != "" {

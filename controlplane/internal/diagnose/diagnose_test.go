@@ -331,7 +331,7 @@ func TestEveryCauseHasAHintAndAnEntry(t *testing.T) {
 func FuzzParseConsole(f *testing.F) {
 	f.Add([]byte("[ 1.0] keelson: problem DiskFull: \x1b[31mfull\r\nkeelson: ok: \xff\n"))
 	f.Fuzz(func(t *testing.T, output []byte) {
-		c := ParseConsole(output)
+		c := parseConsole(output)
 		if text := c.Said + c.Last + string(c.Cause); strings.ContainsFunc(text, unicode.IsControl) || len([]rune(text)) > 2*maxMessage+40 {
 			t.Errorf("%+v", c)
 		}

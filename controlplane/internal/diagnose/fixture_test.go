@@ -125,7 +125,7 @@ func (w *world) unjoined(id, console string) {
 		w.Reports.Keepers[i].Agents = slices.DeleteFunc(k.Agents, func(a report.Agent) bool { return a.ID == id })
 	}
 	delete(w.Nodes, "node-"+id)
-	w.Consoles[id] = ParseConsole([]byte(console))
+	w.Consoles[id] = parseConsole([]byte(console))
 }
 
 func (w *world) apiDown() { w.Nodes, w.Pods, w.NoAPI = nil, nil, errTimeout }

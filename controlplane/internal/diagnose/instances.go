@@ -13,8 +13,8 @@ import (
 	"github.com/keelson/keelson/internal/report"
 )
 
-// Unknown is the phase of a machine that has reported before, and does not now.
-const Unknown report.Phase = "Unknown"
+// phaseUnknown is the phase of a machine that has reported before, and does not now.
+const phaseUnknown report.Phase = "Unknown"
 
 // Instance is one machine in a listing.
 type Instance struct {
@@ -73,7 +73,7 @@ func listInstances(machines []Machine, changes []*roll.Change) []Instance {
 		i := pending[m.ID]
 		i.ID, i.Node, i.Group, i.Role, i.State, i.Address, i.Zone = m.ID, m.Node, m.Group, m.Role, m.State, m.Address, m.Zone
 		if i.Revision, i.Phase = m.Report.Applied, report.Phase(clean(string(m.Report.Phase))); i.Phase != "" && (!m.Current || m.State != cloud.Running) {
-			i.Phase = Unknown
+			i.Phase = phaseUnknown
 		}
 		if p := m.Problem; p != nil {
 			i.Cause, i.Error = p.Cause, p.Message

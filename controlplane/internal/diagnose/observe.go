@@ -132,7 +132,7 @@ func (o *Observer) readConsoles(ctx context.Context, machines []cloud.Machine) m
 		if read[i], known = o.consoles[m.ID]; !known {
 			calls.Go(func() {
 				output, err := o.Infra.Console(ctx, m)
-				read[i] = ParseConsole(output)
+				read[i] = parseConsole(output)
 				read[i].Err = err
 			})
 		}

@@ -25,8 +25,8 @@ import (
 	"github.com/keelson/keelson/internal/testenv"
 )
 
-// ServiceRange is the range of Service addresses, which is also Keelson's default.
-const ServiceRange = "100.64.0.0/13"
+// serviceRange is the range of Service addresses, which is also Keelson's default.
+const serviceRange = "100.64.0.0/13"
 
 const startTimeout = 3 * time.Minute
 
@@ -114,7 +114,7 @@ func (s *Server) launch(etcd, apiserver string, flags []string) error {
 		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", fmt.Sprint("--secure-port=", port),
 		"--tls-cert-file=tls.crt", "--tls-private-key-file=tls.key",
 		"--token-auth-file=tokens.csv", "--authorization-mode=Node,RBAC", "--allow-privileged",
-		"--service-cluster-ip-range=" + ServiceRange,
+		"--service-cluster-ip-range=" + serviceRange,
 		"--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file=accounts.key", "--service-account-signing-key-file=accounts.key",
 	}, flags...)...); err != nil {

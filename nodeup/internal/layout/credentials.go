@@ -17,12 +17,12 @@ const (
 	Scheduler         Consumer = wire.CertScheduler
 )
 
-// CredentialRoot holds a directory for each consumer.
-const CredentialRoot = "/etc/keelson/credentials"
+// credentialRoot holds a directory for each consumer.
+const credentialRoot = "/etc/keelson/credentials"
 
 // Dir holds all of a consumer's credentials and no other's. A pod mounts the directory, at the same
 // path, because files in it are replaced.
-func (c Consumer) Dir() string { return CredentialRoot + "/" + string(c) }
+func (c Consumer) Dir() string { return credentialRoot + "/" + string(c) }
 
 // Pair is the file with a certificate and its key, by wire name. They share a file so that they
 // change together; give it for both flags.

@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// DefaultAccount is every project's default service account.
-const DefaultAccount = "1234567890-compute@developer.gserviceaccount.com"
+// defaultAccount is every project's default service account.
+const defaultAccount = "1234567890-compute@developer.gserviceaccount.com"
 
 const policySuffix = "#policy"
 
@@ -28,7 +28,7 @@ func (c *Cloud) AddAccount(email string) {
 }
 
 func (c *Cloud) account(email string) object {
-	if email == DefaultAccount {
+	if email == defaultAccount {
 		return object{"email": email}
 	}
 	return c.others["serviceAccounts/"+email]

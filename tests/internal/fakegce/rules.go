@@ -168,7 +168,7 @@ func catalog(r *request) (object, *Failure) {
 	name, arch := path.Base(r.path), "X86_64"
 	switch project, parts := r.variables["project"], machine.FindStringSubmatch(name); {
 	case r.id == "compute.projects.get":
-		return object{"name": project, "defaultServiceAccount": DefaultAccount}, nil
+		return object{"name": project, "defaultServiceAccount": defaultAccount}, nil
 	case r.id == "compute.machineTypes.get" && parts != nil:
 		if parts[1] == "a" {
 			arch = "ARM64"
