@@ -79,7 +79,7 @@ func driftOnAFullDisk(c *harness.Cluster, id string) {
 
 	// One repair cannot be written or recorded. That must not hold up those that need no room.
 	// The edit is made in place: truncating would free a block, for the agent and the shell to race for.
-	c.Exec(id, "cat /dev/zero >>/small/filler; echo lost 1<>/etc/modules-load.d/keelson.conf")
+	c.Exec(id, "! cat /dev/zero >>/small/filler; echo lost 1<>/etc/modules-load.d/keelson.conf")
 	driftAwait(c, id, "the repair fails", func(m report.Machine) bool {
 		return slices.ContainsFunc(m.Problems, func(p report.Problem) bool {
 			return p.Cause == report.DiskFull && strings.HasSuffix(p.Resource, "keelson.conf")
