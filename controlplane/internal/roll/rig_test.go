@@ -118,11 +118,17 @@ func simulate(t *testing.T, d *design, test func(*rig)) {
 				r.tick()
 			}
 		}()
-		time.Sleep(time.Millisecond)
+		pass(time.Millisecond)
 		if test(r); t.Failed() {
 			t.Logf("events: %v\n%s", r.events, r.output.String())
 		}
 	})
+}
+
+// pass lets time go by, after which the test may read what the fleet did meanwhile.
+func pass(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
 }
 
 func sleep(ctx context.Context, d time.Duration) {

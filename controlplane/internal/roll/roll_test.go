@@ -96,7 +96,7 @@ func TestSizes(t *testing.T) {
 		r.publish(func(d *design) {
 			d.groups["nodes"].min, d.groups["nodes"].max, d.groups["spare"] = 1, 2, &groupDesign{min: 2, max: 2}
 		})
-		time.Sleep(time.Minute)
+		pass(time.Minute)
 		want(r, "machines after the update", len(r.machines), 7)
 		r.roll()
 		r.wantTidy()
@@ -124,14 +124,14 @@ func TestAWorkerThatIsAwayIsSkipped(t *testing.T) {
 	d := newDesign(1, 2)
 	d.groups["other"] = &groupDesign{min: 1, max: 1}
 	simulate(t, d, func(r *rig) {
-		time.Sleep(bootPatience)
+		pass(bootPatience)
 		away := r.machine("nodes", 0)
 		r.edit(func() { away.off = true })
 		r.publish(func(d *design) { d.all(func(g *groupDesign) { g.flag = "v" }) })
 		r.roll("do not answer", away.ID)
 		want(r, "restarted", r.disturbed(change.Restart), []string{"cp-a", "nodes", "other"})
 		r.edit(func() { away.off = false })
-		time.Sleep(time.Second)
+		pass(time.Second)
 		r.roll()
 		r.wantTidy()
 		want(r, "its revision", away.agent.LastGood, 2)
@@ -201,7 +201,7 @@ func TestPausesAndQuestions(t *testing.T) {
 		if err := r.try(r.Context()); !errors.Is(err, ErrDeclined) {
 			r.Errorf("the error is %v", err)
 		}
-		time.Sleep(time.Minute)
+		pass(time.Minute)
 		want(r, "launched before the first question", r.launched(), 1)
 
 		r.opts.Confirm, r.opts.PostDrainDelay = nil, 20*time.Second

@@ -179,7 +179,7 @@ func TestRestore(t *testing.T) {
 	r.eventually("a write", func() error { return r.put("key-after", nil) })
 	_, watched := r.list()
 	restore := func(generation int, b state.Backup) {
-		permit := state.NewEtcdPermit("main", generation, r.volumes)
+		permit := state.NewEtcdPermit("main", generation, r.listVolumes())
 		permit.Restore = &state.EtcdRestore{Backup: &b, Revision: int64(generation) * 1000}
 		must(r.state.EtcdPermits().Update(t.Context(), func(p *state.EtcdPermits) error { p.Clusters["main"] = permit; return nil }))
 	}
@@ -229,7 +229,7 @@ func TestRestore(t *testing.T) {
 	for _, name := range all {
 		r.launch(name)
 	}
-	check(t, r.state.PermitEtcd(t.Context(), testUID, r.volumes))
+	check(t, r.state.PermitEtcd(t.Context(), testUID, r.listVolumes()))
 	restore(4, backup)
 	restored(4)
 }

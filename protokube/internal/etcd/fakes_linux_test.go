@@ -60,9 +60,7 @@ func (c rigCloud) Volumes(context.Context) ([]cloud.Volume, error) {
 	if c.rig.outage.Load() {
 		return nil, errOutage
 	}
-	c.rig.mu.Lock()
-	defer c.rig.mu.Unlock()
-	return slices.Clone(c.rig.volumes), nil
+	return c.rig.listVolumes(), nil
 }
 
 // rigMounter links a machine's mount point to a volume's directory.

@@ -142,7 +142,7 @@ func TestGrowAndShrink(t *testing.T) {
 
 func TestABlankDiskNeverFormsASecondCluster(t *testing.T) {
 	r := newRig(t, "a")
-	unspent := state.NewEtcdPermit("main", 1, r.volumes)
+	unspent := state.NewEtcdPermit("main", 1, r.listVolumes())
 	r.settled(1, "a")
 	r.wantBackup("scheduled")
 	permits := r.state.EtcdPermits()
@@ -157,7 +157,7 @@ func TestABlankDiskNeverFormsASecondCluster(t *testing.T) {
 	r.launch("a")
 	wantIn(t, r.problem("a", report.VolumeNotAttached), "vol-a", "held by "+old.self.ID)
 	r.wipe("a")
-	check(t, rigMounter{r, old.self}.Release(t.Context(), r.volumes[0], ""))
+	check(t, rigMounter{r, old.self}.Release(t.Context(), r.listVolumes()[0], ""))
 	wantIn(t, r.problem("a", report.EtcdNoQuorum), "keelson etcd restore")
 	stillBlank("with the permit spent")
 

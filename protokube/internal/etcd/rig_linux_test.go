@@ -87,7 +87,7 @@ func newRig(t *testing.T, members ...string) *rig {
 		}
 	})
 	r.want(members...)
-	check(t, r.state.PermitEtcd(t.Context(), testUID, r.volumes))
+	check(t, r.state.PermitEtcd(t.Context(), testUID, r.listVolumes()))
 	for _, name := range members {
 		r.launch(name)
 	}
@@ -138,6 +138,12 @@ func (r *rig) keys() *pki.Keys {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.inputs.Keys
+}
+
+func (r *rig) listVolumes() []cloud.Volume {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.volumes)
 }
 
 func (r *rig) volumeDir(member string) string { return filepath.Join(r.dir, "vol-"+member) }

@@ -19,11 +19,8 @@ func (r *rig) ask(f func(context.Context, *client) error) error {
 	keys := r.keys()
 	leaf := must(must(keys.Primary(pki.EtcdClients).Authority()).Credential(pki.Leaf{CommonName: "test", Client: true, Lifetime: time.Hour}, time.Now()))
 	config := &tls.Config{Certificates: []tls.Certificate{*leaf}, RootCAs: keys.Pool(pki.EtcdClients), MinVersion: tls.VersionTLS13}
-	r.mu.Lock()
-	volumes := slices.Clone(r.volumes)
-	r.mu.Unlock()
 	err := errors.New("no machine holds a volume")
-	for _, v := range volumes {
+	for _, v := range r.listVolumes() {
 		if v.HolderAddress == "" {
 			continue
 		}
