@@ -56,6 +56,9 @@ func (p *partial) hasRoom(more int64) error {
 func (p *partial) digest() string { return hex.EncodeToString(p.hash.Sum(nil)) }
 
 func (p *partial) reset() error {
+	if p.size == 0 {
+		return nil // ext4 writes out a file that was ever truncated as soon as it is closed.
+	}
 	p.hash.Reset()
 	p.size = 0
 	return p.file.Truncate(0)
