@@ -4,6 +4,7 @@ NAME ?= demo.k8s.local
 VERSION ?= $(shell git describe --tags 2>/dev/null || echo 0.1.0-dev)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 ARCHES ?= $(shell go env GOARCH)
+AT_ONCE ?= 2
 SEED ?= 1
 DURATION ?= 10m
 
@@ -43,8 +44,8 @@ down: build ## Remove the local cluster
 test: build programs ## Run the unit and integration tests and the first scenario
 	go test -tags grpcnotrace -timeout 20m ./...
 
-e2e: build programs ## Run every cluster scenario (as root; RUN=name for one)
-	go test -tags grpcnotrace,e2e -count 1 -v -timeout 3h -run '(?i)$(RUN)' ./tests/e2e
+e2e: build programs ## Run every cluster scenario (as root; RUN=name for one, AT_ONCE side by side)
+	go test -tags grpcnotrace,e2e -count 1 -v -timeout 3h -parallel '$(AT_ONCE)' -run '(?i)$(RUN)' ./tests/e2e
 
 e2e-cloud: ## Create, try and delete a cluster in a real account, which costs money (CLOUD, STATE, ZONES)
 	$(MAKE) install PREFIX='$(CURDIR)/dist/e2e-cloud'

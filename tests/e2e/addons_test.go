@@ -40,6 +40,7 @@ spec:
 
 // TestAddons follows a chart and a patch from the spec, through a revision and protokube, into a running cluster and out again.
 func TestAddons(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t)
 	if err := os.MkdirAll(filepath.Join(c.Dir, "web", "templates"), 0o700); err != nil {
 		t.Fatal(err)

@@ -55,7 +55,6 @@ func certificatesServe(c *harness.Cluster, job string) {
 	})
 }
 
-// TestCertificates mostly waits.
 func TestCertificates(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)

@@ -136,7 +136,10 @@ func diagnoseQuorum(t testing.TB, times diagnoseTimes) {
 	diagnoseHeals(c)
 }
 
-func TestDiagnoseQuorum(t *testing.T) { diagnoseQuorum(t, nil) }
+func TestDiagnoseQuorum(t *testing.T) {
+	t.Parallel()
+	diagnoseQuorum(t, nil)
+}
 
 // BenchmarkDiagnose times each cause from the injection of its fault, which is no later than its first symptom.
 func BenchmarkDiagnose(b *testing.B) {

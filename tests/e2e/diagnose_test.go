@@ -111,6 +111,7 @@ func diagnoseCluster(t testing.TB) *harness.Cluster {
 }
 
 func TestDiagnose(t *testing.T) {
+	t.Parallel()
 	c := diagnoseCluster(t)
 	run := func(name string, test func(*harness.Cluster)) {
 		t.Run(name, func(t *testing.T) { test(c.With(t)) })

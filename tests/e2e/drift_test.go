@@ -57,6 +57,7 @@ var drifts = []drift{
 }
 
 func TestDrift(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t)
 	c.Create("--node-count", "1")
 	master, worker := c.ControlPlane()[0], c.Workers()[0]

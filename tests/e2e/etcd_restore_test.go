@@ -37,6 +37,7 @@ spec:
 `
 
 func TestEtcdRestore(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t)
 	c.Create("--node-count", "1")
 	c.Kubectl("create", "secret", "generic", "kept", "--from-literal", "WORD=swordfish")

@@ -13,6 +13,7 @@ import (
 )
 
 func TestEtcdFaults(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t)
 	c.Create("--control-plane-count", "3", "--node-count", "0")
 	leader := c.EtcdWhole(3)
@@ -88,6 +89,7 @@ spec: {role: APIServer, minSize: 1, maxSize: 1}
 
 // TestEtcdGrowth also has a machine with the role APIServer, which must follow the members throughout.
 func TestEtcdGrowth(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t)
 	resize := func(count string) {
 		c.Logf("applying a spec with %s control-plane machines", count)

@@ -89,6 +89,7 @@ const (
 
 // TestHostSettings runs on the older Kubernetes, so that each kubelet has read a config that nodeup wrote.
 func TestHostSettings(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t)
 	c.Keelson("create", "cluster", c.Name, "--cloud", "local", "--node-count", "1", "--kubernetes-version", "1.33.4")
 	c.Keelson("create", "secret", "dockerconfig", "-f", c.File("config.json", registryCredentials))

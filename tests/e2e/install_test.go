@@ -16,6 +16,7 @@ import (
 
 // TestInstall installs the last commit in both ways, removes its checkout, and makes a cluster with what is left.
 func TestInstall(t *testing.T) {
+	t.Parallel()
 	testenv.Root(t)
 	checkout, err := filepath.Abs("../..")
 	if err != nil {

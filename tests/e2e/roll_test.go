@@ -21,6 +21,7 @@ const rollOutage = 2 * time.Second
 
 // TestRoll takes one cluster through every kind of change, while a client calls a Service.
 func TestRoll(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t)
 	c.Create("--node-count", "2")
 	traffic := c.Traffic()

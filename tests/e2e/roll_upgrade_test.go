@@ -17,6 +17,7 @@ import (
 )
 
 func TestRollUpgrade(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t)
 	c.Create("--control-plane-count", "3", "--node-count", "2", "--kubernetes-version", "1.33.4")
 	traffic, machines := c.Traffic(), rollMachines(c)

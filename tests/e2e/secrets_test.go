@@ -32,6 +32,7 @@ func secretsKeys(c *harness.Cluster) *pki.Keys {
 }
 
 func TestSecretsAndCARotation(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t)
 	markers := map[string]string{
 		"the encryption key":        base64.StdEncoding.EncodeToString([]byte("MARKER-of-the-encryption-key-32b")),

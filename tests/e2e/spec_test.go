@@ -15,6 +15,7 @@ import (
 
 // TestSpecFiles builds an example with apply, and changes it as a pipeline would.
 func TestSpecFiles(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t)
 	example, err := os.ReadFile("../../examples/tuned.yaml")
 	if err != nil {
