@@ -88,6 +88,14 @@ func awaitSystemd(t *testing.T, m *Machine) {
 	})
 }
 
+// freeze leaves a process as runc does for a moment in each container's start. On cgroup v2 that is no obstacle.
+func freeze(t *testing.T, m *Machine) {
+	t.Helper()
+	run(t, m, `cd /sys/fs/cgroup/freezer 2>/dev/null || exit 0
+		mkdir -p pod/container; sleep 1d >/dev/null 2>&1 & echo $! >pod/container/cgroup.procs
+		until grep -q FROZEN pod/container/freezer.state; do echo FROZEN >pod/container/freezer.state; done`)
+}
+
 // The steps share two machines, because a boot is what costs.
 func TestMachines(t *testing.T) {
 	machinetest.Image(t)
@@ -115,6 +123,7 @@ func TestMachines(t *testing.T) {
 			t.Errorf("the footprint of a running machine has no %s", kind)
 		}
 	}
+	freeze(t, a)
 	// As if runc had been killed before it saved its state.
 	must(t, os.RemoveAll(a.path("runc")))
 	must(t, os.Remove(a.path("pid")))
@@ -215,6 +224,7 @@ func testDiskAndPower(t *testing.T, a, b *Machine) {
 	}
 	identity := run(t, a, "cat /etc/machine-id; hostname")
 	run(t, a, "systemd-run -q -p RemainAfterExit=yes -p 'ExecStop=touch /root/stopped' true")
+	freeze(t, a)
 
 	adopted, err := Open(a.dir, a.network)
 	must(t, err)

@@ -8,10 +8,15 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
+)
+
+const (
+	exitTimeout = 5 * time.Minute
+	thawPeriod  = 250 * time.Millisecond
 )
 
 // Start powers the machine on with its disks, and returns once its init runs.
@@ -101,14 +106,8 @@ func (m *Machine) powerOff(ctx context.Context) error {
 	if err := m.network.disconnect(m.Address); err != nil {
 		return err
 	}
-	// runc gives up on an init that is slow to die, as it is with many pods on a busy host.
-	if pid := m.pid(); pid != 0 {
-		if err := unix.Kill(pid, unix.SIGKILL); err != nil && !errors.Is(err, unix.ESRCH) {
-			return err
-		}
-		if err := awaitExit(ctx, pid); err != nil {
-			return err
-		}
+	if err := m.killInit(ctx); err != nil {
+		return err
 	}
 	_, err := os.Stat(m.path("runc", m.Cgroup, "state.json"))
 	known := err == nil
@@ -127,39 +126,25 @@ func (m *Machine) powerOff(ctx context.Context) error {
 	return errors.Join(os.RemoveAll(m.path("pid")), os.RemoveAll(m.path("runc")), os.RemoveAll(m.path("run")))
 }
 
-// removeCgroups removes the cgroups of a container that runc has lost track of.
-func removeCgroups(ctx context.Context, name string) error {
-	return filepath.WalkDir("/sys/fs/cgroup", func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.Name() != name {
-			return nil //nolint:nilerr // Other programs' cgroups come and go during the walk.
-		}
-		if err := whileBusy(ctx, func() error { return removeCgroup(path) }); err != nil {
-			return fmt.Errorf("remove %s: %w", path, err)
-		}
-		return fs.SkipDir
-	})
-}
-
-func removeCgroup(dir string) error {
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if entry.IsDir() {
-			if err := removeCgroup(filepath.Join(dir, entry.Name())); err != nil {
-				return err
-			}
+// killInit ends every process of the machine. runc would give up on an init that is slow to die, as it is with many pods on a busy host.
+func (m *Machine) killInit(ctx context.Context) error {
+	pid := m.pid()
+	if pid != 0 {
+		if err := unix.Kill(pid, unix.SIGKILL); err != nil && !errors.Is(err, unix.ESRCH) {
+			return err
 		}
 	}
-	procs, _ := os.ReadFile(filepath.Join(dir, "cgroup.procs"))
-	for _, field := range bytes.Fields(procs) {
-		var pid int
-		if _, err := fmt.Sscan(string(field), &pid); err == nil && pid > 0 {
-			_ = unix.Kill(pid, unix.SIGKILL)
+	// Until its own signal reaches it, a runc in the machine may freeze one more container.
+	for range exitTimeout / thawPeriod {
+		thaw(m.Cgroup)
+		period, cancel := context.WithTimeout(ctx, thawPeriod)
+		err := awaitExit(period, pid)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return err
 		}
 	}
-	if err := unix.Rmdir(dir); !errors.Is(err, unix.ENOENT) {
-		return err
-	}
-	return nil
+	return fmt.Errorf("its init, process %d, has not ended %s after SIGKILL", pid, exitTimeout)
 }
 
 // unmount detaches what is mounted at path, if anything is.
