@@ -35,3 +35,6 @@ func (r redialer) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	return resp, err
 }
+
+// WrappedRoundTripper lets client-go cancel a request that has timed out. Without it, each prints a warning.
+func (r redialer) WrappedRoundTripper() http.RoundTripper { return r.next }
