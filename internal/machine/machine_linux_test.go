@@ -73,7 +73,8 @@ func awaitUserData(t *testing.T, m *Machine) {
 	t.Helper()
 	testenv.Eventually(t, func() error {
 		text, err := m.Console()
-		if err == nil && !strings.Contains(string(text), "first line\nhello from "+m.Name+"\n") {
+		_, rest, _ := strings.Cut(string(text), "first line\n") // journald may write between the two.
+		if err == nil && !strings.Contains(rest, "hello from "+m.Name+"\n") {
 			err = fmt.Errorf("the console shows:\n%s", text)
 		}
 		return err
@@ -92,7 +93,9 @@ func awaitSystemd(t *testing.T, m *Machine) {
 func freeze(t *testing.T, m *Machine) {
 	t.Helper()
 	run(t, m, `cd /sys/fs/cgroup/freezer 2>/dev/null || exit 0
-		mkdir -p pod/container; sleep 1d >/dev/null 2>&1 & echo $! >pod/container/cgroup.procs
+		mkdir -p pod/container
+		exec >/dev/null 2>&1 # Before the fork, or the child may be frozen with the test's pipe open.
+		sleep 1d & echo $! >pod/container/cgroup.procs
 		until grep -q FROZEN pod/container/freezer.state; do echo FROZEN >pod/container/freezer.state; done`)
 }
 
