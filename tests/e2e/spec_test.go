@@ -47,6 +47,14 @@ func TestSpecFiles(t *testing.T) {
 	// Neither config lists an earlier key. Each restarts the API server, which then has to read all from etcd.
 	docs[0] += "  encryptionConfig: true\n"
 	written := []string{"generated"}
+	allReadable := func(provider string) {
+		for _, word := range written {
+			if got := c.Kubectl("get", "secret", "under-"+word, "-o", "go-template={{.data.word | base64decode}}"); got != word {
+				t.Errorf("with the key for %s, the Secret written under %s holds %q", provider, word, got)
+			}
+		}
+		c.Logf("Secrets written under %q are readable", written)
+	}
 	for _, provider := range []string{"aescbc", "aesgcm"} {
 		c.Keelson("create", "secret", "encryptionconfig", "--force", "-f", c.File("encryption.yaml", fmt.Sprintf(`
 apiVersion: apiserver.config.k8s.io/v1
@@ -56,16 +64,17 @@ resources: [{resources: [secrets], providers: [{%s: {keys: [{name: mine, secret:
 		c.Kubectl("create", "secret", "generic", "under-"+provider, "--from-literal", "word="+provider)
 		c.Exec(control, fmt.Sprintf("grep -raq k8s:enc:%s:v1:mine: /var/lib/etcd", provider))
 		written = append(written, provider)
-		for _, word := range written {
-			if got := c.Kubectl("get", "secret", "under-"+word, "-o", "go-template={{.data.word | base64decode}}"); got != word {
-				t.Errorf("with the key for %s, the Secret written under %s holds %q", provider, word, got)
-			}
-		}
-		c.Logf("Secrets written under %q are readable", written)
+		allReadable(provider)
 	}
 	if dir := os.Getenv("KEELSON_KEEP_FORMATS"); dir != "" {
 		specKeepFormats(c, dir)
 	}
+
+	// The revision before writes with the older key, and must still read what the newer one wrote.
+	c.Keelson("rollback", "--yes")
+	c.Kubectl("create", "secret", "generic", "after-rollback", "--from-literal", "word=back")
+	c.Exec(control, `grep -raqzP '(?s)/after-rollback.{1,40}k8s:enc:aescbc:v1:mine:' /var/lib/etcd`)
+	allReadable("aescbc")
 
 	apply(docs[:3], "--prune")
 	if left := c.Workers(); len(left) > 0 {
