@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -35,9 +36,7 @@ func TestRollUpgrade(t *testing.T) {
 			"--for=jsonpath={.spec.template.spec.containers[0].image}=registry.k8s.io/kube-proxy:v1.34.3").Err()
 	})
 	c.Kubectl("--namespace", "kube-system", "rollout", "status", "daemonset/kube-proxy", "--timeout", harness.Patience.String())
-	if images := c.Kubectl("--namespace", "kube-system", "get", "pods", "-o", "jsonpath={..spec.containers[*].image}"); strings.Contains(images, "1.33") {
-		t.Errorf("old images still run: %s", images)
-	}
+	rollWantUpgraded(c)
 	rollWantMachines(c, machines)
 	if outage := traffic.Outage(c); outage > rollOutage {
 		t.Errorf("requests failed for %s", outage)
@@ -59,6 +58,31 @@ func TestRollUpgrade(t *testing.T) {
 	if now := c.ControlPlane(); len(now) != 3 || now[1] == machines[1] || now[2] != machines[2] {
 		t.Errorf("the control plane went from %v to %v", machines[:3], now)
 	}
+}
+
+// rollWantUpgraded asks containerd what runs, and then the API. A kubelet that could not replace a mirror
+// pod while its API server restarted tries again only at its next sync, within a minute and a half.
+func rollWantUpgraded(c *harness.Cluster) {
+	const running = `ctr -n k8s.io tasks list | awk '/RUNNING/ {print $1}' >/tmp/running
+		ctr -n k8s.io containers list | grep -Ff /tmp/running | awk '{print $2}'`
+	control := c.ControlPlane()
+	for _, id := range rollMachines(c) {
+		want := []string{"kube-proxy"}
+		if slices.Contains(control, id) {
+			want = append(want, "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+		}
+		images := c.Exec(id, running)
+		missing := slices.ContainsFunc(want, func(name string) bool { return !strings.Contains(images, name+":v1.34.3") })
+		if missing || strings.Contains(images, ":v1.33") {
+			c.T.Errorf("%s should run %v at 1.34.3 and nothing older, but runs:\n%s", id, want, images)
+		}
+	}
+	c.Eventually("the API lists no old image", 2*time.Minute, func() error {
+		if images := c.Kubectl("--namespace", "kube-system", "get", "pods", "-o", "jsonpath={..spec.containers[*].image}"); strings.Contains(images, "1.33") {
+			return fmt.Errorf("it lists %s", images)
+		}
+		return nil
+	})
 }
 
 // rollWatchUpgrade calls the API until it is stopped. The test fails if the API does not answer for long,
