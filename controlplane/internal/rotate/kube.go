@@ -47,13 +47,14 @@ func observeKube(ctx context.Context, kube kubernetes.Interface, keys *pki.Keys)
 	if err != nil {
 		return nil, err
 	}
+	digest := keys.Digest()
 	for options := (metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed", Limit: 1000}); ; {
 		page, err := kube.CoreV1().Pods("").List(ctx, options)
 		if err != nil {
 			return nil, err
 		}
 		for i := range page.Items {
-			s.pods = append(s.pods, s.podOf(&page.Items[i], isAddon(&page.Items[i])))
+			s.pods = append(s.pods, s.podOf(&page.Items[i], isAddon(&page.Items[i]), digest))
 		}
 		if options.Continue = page.Continue; page.Continue == "" {
 			return s, nil
@@ -98,10 +99,11 @@ func (s *kubeState) observeAddons(ctx context.Context, kube kubernetes.Interface
 	}, nil
 }
 
-func (s *kubeState) podOf(p *corev1.Pod, addon bool) pod {
+func (s *kubeState) podOf(p *corev1.Pod, addon bool, digest string) pod {
 	out := pod{
 		namespace: p.Namespace, name: p.Name, uid: string(p.UID), addon: addon,
 		created: p.CreationTimestamp.Time, departing: p.DeletionTimestamp != nil,
+		restarted: p.Annotations[restartedAnnotation] == digest,
 		ready: slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
 			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 		}),

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/nodeconfig"
@@ -42,6 +43,13 @@ func TestNext(t *testing.T) {
 	}
 	fresh := pod{owner: "a", created: now.Add(time.Second), tokenLife: time.Hour}
 	pods := func(p ...pod) func(*world) { return func(w *world) { w.kube.pods = p } }
+	// addonPod is dated before the switch, as a slow clock would date it.
+	addonPod := func(restartedFor string) pod {
+		meta := metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(now), Annotations: map[string]string{restartedAnnotation: restartedFor}}
+		p := new(kubeState).podOf(&corev1.Pod{ObjectMeta: meta}, true, keys.Digest())
+		p.tokenLife = time.Hour
+		return p
+	}
 	for name, tc := range map[string]struct {
 		edit   func(*world)
 		evict  bool
@@ -69,6 +77,15 @@ func TestNext(t *testing.T) {
 		"its token is renewed":  {edit: func(w *world) { pods(old("p", "a"))(w); w.now = now.Add(53 * time.Minute) }, action: advance},
 		"a pod without a token": {edit: pods(pod{created: now}), action: advance},
 		"a pod from after":      {edit: pods(fresh), action: advance},
+		"an addon's old pod":    {edit: pods(addonPod("earlier")), says: "is being restarted"},
+		"an addon's new pod":    {edit: pods(addonPod(keys.Digest())), action: advance},
+		"nothing restarts in the second of the switch": {
+			edit: func(w *world) {
+				w.keys.Rotation.Loaded, w.now = now.Add(270*time.Millisecond), now.Add(990*time.Millisecond)
+				w.kube.addons, w.kube.pods = []workload{{restartedFor: "earlier"}}, []pod{old("p", "a")}
+			},
+			evict: true, says: "clock",
+		},
 		"a Secret's reader": {
 			edit: func(w *world) { pods(pod{created: now, usesSecret: true})(w); w.now = now.AddDate(1, 0, 0) },
 			says: "from a Secret", idle: true,
@@ -78,7 +95,7 @@ func TestNext(t *testing.T) {
 		"never one that would be lost": {edit: pods(old("bare", "")), evict: true, says: "no controller", idle: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := settled(*keys, now)
+			w := settled(*keys, now.Add(time.Second))
 			tc.edit(&w)
 			s, evicts := next(w, tc.evict), ""
 			for _, p := range s.evict {

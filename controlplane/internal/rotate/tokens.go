@@ -47,12 +47,14 @@ type pod struct {
 	// tokenLife is that of its longest-lived projected token, and usesSecret says that it reads a tokenSecret.
 	tokenLife  time.Duration
 	usesSecret bool
+	// restarted says that an addon's restart for these keys made it, whichever API server's clock dated it.
+	restarted bool
 }
 
 // holdsOldUntil returns when the pod is sure to have no token from before a time.
 func (p pod) holdsOldUntil(switched time.Time) time.Time {
 	switch {
-	case p.created.After(switched):
+	case p.restarted || p.created.After(switched):
 		return time.Time{}
 	case p.usesSecret:
 		return switched.Add(never)
@@ -78,6 +80,10 @@ func renewTokens(w world, evict bool) step {
 	}
 	if switched.IsZero() {
 		return step{action: markLoaded}
+	}
+	// Pods are dated in whole seconds, so one that was made in the second of the switch would count as old.
+	if w.now.Before(switched.Truncate(time.Second).Add(time.Second)) {
+		return step{obstacles: []Obstacle{{"the control plane's clock", "has not yet passed the second in which the new key began to sign"}}}
 	}
 	digest := w.keys.Digest()
 	if due := slices.DeleteFunc(slices.Clone(w.kube.addons), func(a workload) bool { return a.restartedFor == digest }); len(due) > 0 {
