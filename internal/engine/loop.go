@@ -69,6 +69,7 @@ func (l *Loop) Set(resources []Resource, interrupt bool) error {
 		}
 	}
 	l.nodes, l.byID = nodes, byID
+	l.beginPass()
 	l.schedule()
 	return nil
 }
@@ -87,14 +88,18 @@ func (l *Loop) Wake(ids ...ID) {
 		for _, n := range l.nodes {
 			n.dirty = true
 		}
-		if !l.paused {
-			l.passBegan = time.Now()
-		}
+		l.beginPass()
 	}
 	l.schedule()
 }
 
-// LastPass returns how long it took, after the latest Wake of everything, until no resource was being looked at.
+func (l *Loop) beginPass() {
+	if !l.paused {
+		l.passBegan = time.Now()
+	}
+}
+
+// LastPass returns how long it took, after the latest Set or Wake of everything, until no resource was being looked at.
 func (l *Loop) LastPass() time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()

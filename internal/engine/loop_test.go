@@ -122,3 +122,19 @@ func TestLoopPause(t *testing.T) {
 		}
 	})
 }
+
+func TestLoopTimesEveryPass(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		slow := &thing{name: "slow", takes: time.Minute}
+		l := startLoop(t, slow)
+		time.Sleep(time.Hour)
+		if got := l.LastPass(); got != time.Minute {
+			t.Errorf("the first pass over a graph took %s, want a minute", got)
+		}
+		l.Wake()
+		time.Sleep(time.Hour)
+		if got := l.LastPass(); got != 0 {
+			t.Errorf("a pass with nothing to do took %s", got)
+		}
+	})
+}
