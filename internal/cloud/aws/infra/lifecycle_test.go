@@ -265,6 +265,26 @@ func TestALostAnswerLeavesNoDuplicate(t *testing.T) {
 	p.unchanged(before)
 }
 
+// These are known by the names that Keelson gives them, and not by an ID in the cloud's answer.
+func TestWhatWasRefusedForNowIsCreatedLater(t *testing.T) {
+	p := open(t).newPlan("early.k8s.local")
+	before := p.Everything(awstest.Region)
+	once := map[string]*awstest.Refusal{
+		"CreateRole":             {Code: "MalformedPolicyDocument", Message: "Invalid principal in policy"},
+		"CreateInstanceProfile":  {Code: "EntityAlreadyExists", Message: "It is still being deleted"},
+		"CreateAutoScalingGroup": {Code: "ValidationError", Message: "Invalid IAM Instance Profile name"},
+	}
+	p.Inject(awstest.Faults{Refuse: func(c awstest.Call) *awstest.Refusal {
+		defer delete(once, c.Action)
+		return once[c.Action]
+	}})
+	if p.apply(); len(once) > 0 {
+		t.Errorf("never called: %v", once)
+	}
+	must(t, p.remove(t.Context(), false))
+	p.unchanged(before)
+}
+
 func TestAPermanentErrorStopsAtOnce(t *testing.T) {
 	p := open(t).newPlan("quota.k8s.local")
 	tries := 0

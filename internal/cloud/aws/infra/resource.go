@@ -198,10 +198,12 @@ func (r *resource[T]) plan(ctx context.Context) (*engine.Change, error) {
 }
 
 // make returns only once the cloud lists what it created, so that nothing later in the run can miss it.
-func (r *resource[T]) make(ctx context.Context) (err error) {
-	if r.created, err = r.create(ctx, r.tags); err != nil {
+func (r *resource[T]) make(ctx context.Context) error {
+	id, err := r.create(ctx, r.tags)
+	if err != nil {
 		return err
 	}
+	r.created = id
 	r.b.chosen.Store(r.ID(), r.created)
 	r.kind.stale()
 	rest, err := r.plan(ctx)
