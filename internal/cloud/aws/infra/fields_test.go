@@ -22,7 +22,10 @@ import (
 func remembering(next http.Handler) http.Handler {
 	var answers sync.Map
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body, _ := io.ReadAll(r.Body)
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			return // A plan that was refused has cancelled its other calls.
+		}
 		key := r.Method + r.URL.String() + string(body)
 		stored, known := answers.Load(key)
 		if !known {
