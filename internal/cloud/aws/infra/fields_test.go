@@ -2,6 +2,7 @@ package infra
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"maps"
 	"net/http"
@@ -49,6 +50,10 @@ func TestEachHonouredFieldChangesTheCloud(t *testing.T) {
 	address := ok(a.ec2.AllocateAddress(ctx, &ec2.AllocateAddressInput{Domain: "vpc"}))
 	ok(a.ec2.ImportKeyPair(ctx, &ec2.ImportKeyPairInput{KeyName: new("theirs"), PublicKeyMaterial: []byte(sshKey)}))
 	profile := *ok(a.iam.CreateInstanceProfile(ctx, &iam.CreateInstanceProfileInput{InstanceProfileName: new("theirs")})).InstanceProfile.Arn
+	t.Cleanup(func() { // the account is shared, and these names can be taken only once
+		must(t, only(a.ec2.DeleteKeyPair(context.Background(), &ec2.DeleteKeyPairInput{KeyName: new("theirs")})))
+		must(t, only(a.iam.DeleteInstanceProfile(context.Background(), &iam.DeleteInstanceProfileInput{InstanceProfileName: new("theirs")})))
+	})
 	front := httptest.NewServer(remembering(a.Server))
 	defer front.Close()
 	t.Setenv("AWS_ENDPOINT_URL", front.URL)
