@@ -197,9 +197,10 @@ func (g *graph) addKubeletRestart(api *staticpod.Pod) []engine.ID {
 }
 
 // addHooks repeats in the graph the order that hooks ask for, since systemd orders only jobs that it has at once.
+// Each also waits for the journal, because a hook may run only once.
 func (g *graph) addHooks() {
 	for _, hook := range g.hooks {
-		needs := slices.Concat(g.base, g.hooksBefore(hook.Name()))
+		needs := slices.Concat(g.base, g.hooksBefore(hook.Name()), []engine.ID{host.UnitID(system.JournalUnit)})
 		if hook.Image != "" {
 			needs = append(needs, containerd.ImageID(hook.Image))
 		}

@@ -168,6 +168,8 @@ func TestOrder(t *testing.T) {
 		{"control-plane", true, "file//srv/audit/policy.yaml", api, true},
 		{"host-settings", false, "unit/prepare.service", kubelet, true},
 		{"host-settings", false, "unit/tick.timer", kubelet, false},
+		{"host-settings", false, "unit/systemd-journald.service", "unit/prepare.service", true},
+		{"worker", false, "unit/systemd-journald.service", kubelet, false},
 		{"host-settings", true, "unit/prepare.service", kubelet, false},
 		{"host-settings", true, "package/nfs-utils", kubelet, false},
 		{"host-settings", true, "unit/data.mount", "file//data/run.sh", true},

@@ -56,14 +56,17 @@ func (s *System) Base(in Input) ([]engine.Resource, error) {
 	return resources, nil
 }
 
-// Upkeep declares what nothing waits for: time sync and the journal's size.
+// JournalUnit is restarted once, to read its size. It can lose all that a short-lived unit prints meanwhile.
+const JournalUnit = "systemd-journald.service"
+
+// Upkeep declares what no service waits for: time sync and the journal's size.
 func (s *System) Upkeep(in Input) ([]engine.Resource, error) {
 	clock, err := s.timeSync(in)
 	journal := host.File{Path: "/etc/systemd/journald.conf.d/10-keelson.conf", Content: host.UnitFile(
 		host.Option{Section: "Journal", Name: "SystemMaxUse", Value: "1G"},
 	)}
 	return append(clock, s.host.File(journal), s.host.Unit(host.Unit{
-		Name: "systemd-journald.service", State: host.Running, Inputs: []engine.ID{host.FileID(journal.Path)},
+		Name: JournalUnit, State: host.Running, Inputs: []engine.ID{host.FileID(journal.Path)},
 	})), err
 }
 
