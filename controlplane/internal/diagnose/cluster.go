@@ -12,8 +12,12 @@ import (
 	"github.com/keelson/keelson/internal/report"
 )
 
-// expiryNotice is how long before a CA expires there is a warning.
-const expiryNotice = 90 * 24 * time.Hour
+const (
+	// expiryNotice is how long before a CA expires there is a warning.
+	expiryNotice = 90 * 24 * time.Hour
+	// addonLag is how long an addon's health may trail its pods', since a controller and then protokube must notice.
+	addonLag = 10 * time.Second
+)
 
 func (q *inquiry) checkGroups() {
 	if q.NoCloud != nil {
@@ -127,9 +131,10 @@ func (q *inquiry) checkAddons() {
 		}
 		return
 	}
+	lagging := slices.ContainsFunc(q.Pods, func(p Pod) bool { return q.Now.Add(q.clock).Sub(p.Changed).Abs() < addonLag })
 	for _, addon := range q.Reports.Keepers[leader].Addons {
 		if addon.Failed || !addon.Healthy && quiet {
-			q.add(KindAddon, addon.Name, report.Problem{Cause: report.AddonUnhealthy, Message: addon.Reason})
+			q.add(KindAddon, addon.Name, report.Problem{Cause: report.AddonUnhealthy, Message: addon.Reason, Waiting: lagging && !addon.Failed})
 		}
 	}
 }

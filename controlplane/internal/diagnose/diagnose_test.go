@@ -206,6 +206,15 @@ var cases = []struct {
 	{name: "a Node is not ready", want: "NodeNotReady node-w1", spoil: func(w *world) { w.notReady("w1") }},
 	{name: "a Node is missing", want: "NodeNotReady node-w1", spoil: func(w *world) { delete(w.Nodes, "node-w1") }},
 	{name: "an addon is not ready", want: "AddonUnhealthy coredns", spoil: func(w *world) { w.leader().Addons[0].Healthy = false }},
+	{name: "an addon trails a pod that has just become ready", want: "InProgress coredns", spoil: func(w *world) {
+		w.leader().Addons[0].Healthy, w.Pods[0].Changed = false, w.Now.Add(-time.Second)
+	}},
+	{name: "an addon stays unready after its pods", want: "AddonUnhealthy coredns", spoil: func(w *world) {
+		w.leader().Addons[0].Healthy, w.Pods[0].Changed = false, w.Now.Add(-addonLag)
+	}},
+	{name: "an addon fails while pods start", want: "AddonUnhealthy coredns", spoil: func(w *world) {
+		w.leader().Addons[0], w.Pods[0].Changed = report.Addon{Name: "coredns", Failed: true}, w.Now
+	}},
 	{name: "an addon that cannot be applied always shows", want: "AddonUnhealthy coredns, NodeNotReady node-w1", spoil: func(w *world) {
 		w.leader().Addons[0] = report.Addon{Name: "coredns", Failed: true}
 		w.notReady("w1")

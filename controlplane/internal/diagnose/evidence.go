@@ -58,6 +58,8 @@ type Pod struct {
 	HostNetwork bool
 	// Problem is set unless the pod is ready.
 	Problem *report.Problem
+	// Changed is when it last became ready or unready, by its node's clock.
+	Changed time.Time
 }
 
 // heard is a machine's latest report, with what the protokube that took it knows.

@@ -112,7 +112,13 @@ func critical(p *corev1.Pod) bool {
 }
 
 func describePod(p *corev1.Pod) Pod {
-	return Pod{Name: p.Namespace + "/" + p.Name, Node: p.Spec.NodeName, App: p.Labels["k8s-app"], HostNetwork: p.Spec.HostNetwork, Problem: PodProblem(p)}
+	pod := Pod{Name: p.Namespace + "/" + p.Name, Node: p.Spec.NodeName, App: p.Labels["k8s-app"], HostNetwork: p.Spec.HostNetwork, Problem: PodProblem(p)}
+	for _, c := range p.Status.Conditions {
+		if c.Type == corev1.PodReady {
+			pod.Changed = c.LastTransitionTime.Time
+		}
+	}
+	return pod
 }
 
 var pullReasons = []string{"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "RegistryUnavailable"}
