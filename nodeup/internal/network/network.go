@@ -9,7 +9,9 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
+	"time"
 
 	"github.com/keelson/keelson/internal/engine"
 	"github.com/keelson/keelson/internal/host"
@@ -140,6 +142,16 @@ func (in Input) HasRange() bool {
 	in.Routes = slices.DeleteFunc(slices.Clone(in.Routes), func(r wire.Route) bool { return r.Node != in.Node })
 	self, _ := sortRoutes(in)
 	return self.pods.IsValid()
+}
+
+// Starting reports whether containerd cannot be expected to have the CNI config yet: it was never written, or only just.
+func (n *Network) Starting() bool {
+	const timeToRead = 5 * time.Second
+	if info, err := os.Stat(n.host.Path(cniPath)); err == nil {
+		return n.host.Now().Sub(info.ModTime()).Abs() < timeToRead
+	}
+	_, written := n.host.Owned(host.FileID(cniPath))
+	return !written
 }
 
 func parseIPv4Prefix(text string) (netip.Prefix, error) {

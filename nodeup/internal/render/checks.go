@@ -24,8 +24,12 @@ func (m *Machine) Checks(ctx context.Context, in Input) []Check {
 	if runtime.Err != nil && kubelet.Err != nil { // The kubelet exits without a runtime.
 		kubelet.Err, kubelet.Crashing = health.Waiting(report.ContainerdFailed, "containerd", nil), false
 	}
-	if cni.Err != nil && runtime.Err == nil && in.Config.Network.Builtin && !in.network().HasRange() {
-		cni.Err = health.Waiting(report.NoCNI, "the node to be given a pod CIDR", nil)
+	if cni.Err != nil && runtime.Err == nil && in.Config.Network.Builtin {
+		if !in.network().HasRange() {
+			cni.Err = health.Waiting(report.NoCNI, "the node to be given a pod CIDR", nil)
+		} else if m.network.Starting() {
+			cni.Err = health.Waiting(report.NoCNI, "containerd to get the pod network's config", nil)
+		}
 	}
 	checks := []Check{runtime, kubelet, cni, {Name: "disk", Err: m.checkDisks()}}
 	pods, _ := in.pods() // Resources has reported a config that does not render.

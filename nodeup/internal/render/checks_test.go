@@ -33,6 +33,8 @@ type faults struct {
 
 	units map[string]host.UnitState // any other has run for an hour
 	noCNI bool
+	// builtin, if set, gives the machine the built-in pod network, and prepares its host.
+	builtin func(*host.Host) error
 	// log is that of every pod's container, which has exited in its second attempt.
 	log string
 	// stale makes the pods those of another manifest.
@@ -90,7 +92,9 @@ func (f *faults) checks(t *testing.T) []Check {
 	defer healthz.Close()
 
 	in := load(t, "control-plane")
-	in.Config.Network.Builtin = false
+	if in.Config.Network.Builtin = f.builtin != nil; f.builtin != nil {
+		must(t, errors.Join(h.OpenLedger("/ledger.json"), f.builtin(h)))
+	}
 	in.Config.Kubelet = nodeconfig.Kubelet{Config: map[string]json.RawMessage{"healthzPort": fmt.Append(nil, healthz.Listener.Addr().(*net.TCPAddr).Port)}}
 	if f.localEtcd {
 		in.Config.Control.APIServer.Flags["etcd-servers"] = []string{"https://127.0.0.1:4001"}
@@ -120,6 +124,12 @@ func describe(c Check) string {
 
 func TestChecksBlameTheRightService(t *testing.T) {
 	looping := host.UnitState{Active: "activating", Sub: "auto-restart", Restarts: 3}
+	const cniPath = "/etc/cni/net.d/10-keelson.conflist"
+	cniWritten := func(ago time.Duration) func(*host.Host) error {
+		return func(h *host.Host) error {
+			return errors.Join(h.WriteFile(cniPath, nil, 0o644), os.Chtimes(h.Path(cniPath), time.Time{}, time.Now().Add(-ago)))
+		}
+	}
 	for name, c := range map[string]struct {
 		faults *faults
 		want   map[string]string // the start of each check's description
@@ -137,6 +147,14 @@ func TestChecksBlameTheRightService(t *testing.T) {
 		"the API server exits": {&faults{log: `E0101 "command failed" err="bad policy"`}, map[string]string{
 			"kube-apiserver": `crashing APIServerFailed: kube-apiserver exited with status 1: E0101 "command failed" err="bad policy"`,
 			"kube-scheduler": "waiting APIServerFailed",
+		}},
+		"the CNI config is not written yet": {&faults{noCNI: true, builtin: func(*host.Host) error { return nil }}, map[string]string{
+			"cni": "waiting NoCNI: waiting for containerd",
+		}},
+		"the CNI config is new":             {&faults{noCNI: true, builtin: cniWritten(0)}, map[string]string{"cni": "waiting NoCNI: waiting for containerd"}},
+		"containerd ignores the CNI config": {&faults{noCNI: true, builtin: cniWritten(time.Minute)}, map[string]string{"cni": "failing NoCNI"}},
+		"the CNI config is gone": {&faults{noCNI: true, builtin: func(h *host.Host) error { return h.Own(host.FileID(cniPath), "") }}, map[string]string{
+			"cni": "failing NoCNI",
 		}},
 		// Every pod gets this log, and only the first is judged by its own.
 		"a lost lease is no crash": {&faults{log: `E0101 controllermanager.go:343] "leaderelection lost"`}, map[string]string{
