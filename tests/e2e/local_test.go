@@ -165,7 +165,8 @@ func partitionHeals(c *harness.Cluster) {
 func imagesReachLaterMachines(c *harness.Cluster) {
 	const image = "example.test/app:1"
 	old := c.Workers()[0]
-	archive := c.TryExec(old, fmt.Sprintf("ctr='ctr -n k8s.io images'; $ctr tag %s %s >&2; $ctr export - %[2]s; $ctr rm %[2]s >&2", harness.Busybox, image))
+	// Without --local, ctr now and then exits before it has written the archive's end.
+	archive := c.TryExec(old, fmt.Sprintf("ctr='ctr -n k8s.io images'; $ctr tag %s %s >&2; $ctr export --local - %[2]s; $ctr rm %[2]s >&2", harness.Busybox, image))
 	if err := archive.Err(); err != nil {
 		c.T.Fatal(err)
 	}
