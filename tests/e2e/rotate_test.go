@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/tests/internal/harness"
@@ -90,6 +91,8 @@ func rotateCA(t *testing.T, c *harness.Cluster) {
 		t.Error("a token of the old key is still accepted")
 	}
 	c.Kubectl("rollout", "status", "deploy/holder")
+	// A kubelet that restarted along with the only API server lists its pods after a back-off, and refuses exec until then.
+	c.Eventually("the kubelet knows its pods again", time.Minute, func() error { return c.TryKubectl("exec", "deploy/holder", "--", "true").Err() })
 	if !accepted(podToken()) {
 		t.Error("the pod's token is refused")
 	}
