@@ -3,11 +3,14 @@ package access
 import (
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+	"k8s.io/klog/v2/textlogger"
 )
 
 func TestAClientLeavesAnAPIServerThatAnswersNothing(t *testing.T) {
@@ -41,5 +44,19 @@ func TestAClientLeavesAnAPIServerThatAnswersNothing(t *testing.T) {
 			}
 			t.Error("every call went over the first connection")
 		})
+	}
+}
+
+func TestATimeoutPrintsNoWarning(t *testing.T) {
+	transport, err := rest.TransportFor(redialAfterTimeouts(&rest.Config{Host: "https://127.0.0.1", UserAgent: "keelson"}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var printed strings.Builder
+	ctx := klog.NewContext(t.Context(), textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(&printed))))
+	// An http.Client makes this call when its timeout passes, from a goroutine that a test cannot wait for.
+	transport.(interface{ CancelRequest(*http.Request) }).CancelRequest(httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil))
+	if printed.Len() > 0 {
+		t.Errorf("client-go printed %s", &printed)
 	}
 }
