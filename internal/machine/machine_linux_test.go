@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/keelson/keelson/internal/machine/machinetest"
 	"github.com/keelson/keelson/internal/testenv"
@@ -114,8 +115,11 @@ func TestMachines(t *testing.T) {
 	t.Run("network", func(t *testing.T) { testNetwork(t, network, a, b) })
 	t.Run("disk and power", func(t *testing.T) { testDiskAndPower(t, a, b) })
 	t.Run("reboot", func(t *testing.T) {
+		freeze(t, b)
 		_, _ = try(b, "systemctl reboot") // The command dies with the machine.
-		if reboot, err := b.Wait(t.Context()); err != nil || !reboot {
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+		defer cancel()
+		if reboot, err := b.Wait(ctx); err != nil || !reboot {
 			t.Errorf("Wait = %v, %v after a reboot", reboot, err)
 		}
 	})

@@ -26,6 +26,20 @@ const noteReboot = `#!/bin/sh
 [ "$1" != reboot ] || : >/dev/.host/reboot
 `
 
+// thawUnit does from within what thaw does from the host: a shutdown would wait for ever on a frozen container.
+// It runs once the services that could freeze another have stopped.
+const thawUnit = `[Unit]
+Description=Thaw frozen containers
+DefaultDependencies=no
+ConditionPathIsDirectory=/sys/fs/cgroup/freezer
+After=shutdown.target
+Before=final.target
+
+[Service]
+Type=oneshot
+ExecStart=/bin/sh -c 'echo THAWED | find /sys/fs/cgroup/freezer -name freezer.state -exec tee {} +'
+`
+
 // prepareRoot writes the machine's own files into the upper layer of its root disk.
 func (m *Machine) prepareRoot() error {
 	hosts := fmt.Sprintf("127.0.0.1 localhost\n::1 localhost\n%s %s\n", m.Address, m.Name)
@@ -53,6 +67,8 @@ func (m *Machine) prepareRoot() error {
 		{seed + "user-data", string(m.UserData), 0o600},
 		{"usr/sbin/modprobe", modprobe, 0o755},
 		{"usr/lib/systemd/system-shutdown/note-reboot", noteReboot, 0o755},
+		{"usr/lib/systemd/system/thaw.service", thawUnit, 0o644},
+		{"usr/lib/systemd/system/final.target.d/thaw.conf", "[Unit]\nWants=thaw.service\n", 0o644},
 	}
 	if err := os.MkdirAll(m.dir, 0o700); err != nil {
 		return err
