@@ -46,6 +46,9 @@ func poke(c chan<- struct{}) {
 
 // wait returns on a signal, after a time, or when the context ends.
 func wait(ctx context.Context, signal <-chan struct{}, d time.Duration) {
+	if d <= 0 {
+		return
+	}
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {
