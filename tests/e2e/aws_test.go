@@ -13,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 
+	"github.com/keelson/keelson/tests/internal/awscontrollers"
 	"github.com/keelson/keelson/tests/internal/rehearsal"
 	"github.com/keelson/keelson/tests/testenv/platformtest"
 )
@@ -20,6 +21,7 @@ import (
 // TestAWSRehearsal runs the AWS code of all three programs on real machines. The control plane and the worker
 // are in two subnets, and kubernetesApiAccess admits only the operator.
 func TestAWSRehearsal(t *testing.T) {
+	controllers := awscontrollers.Build(t)
 	r := rehearsal.Enter(t)
 	if r == nil {
 		return
@@ -51,6 +53,8 @@ func TestAWSRehearsal(t *testing.T) {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	})
+
+	t.Run("a Node keeps the cloud controller's addresses", func(t *testing.T) { w.checkAddresses(t, c, controllers, controlPlane, worker) })
 
 	t.Run("the addons are applied", func(t *testing.T) {
 		c := c.With(t)

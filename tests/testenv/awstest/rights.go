@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"path"
@@ -91,10 +92,11 @@ func (s *Server) authorize(c Call) *Refusal {
 	case isMachine:
 		if statements, err = s.statementsOf(m.role); err == nil {
 			resources, err = s.resourcesOf(c)
+			resources = withTagging(c, resources)
 		}
 	}
 	for _, r := range resources {
-		if action := c.Service + ":" + c.Action; err == nil && !Allows(statements, action, r.arn, r.conditionKeys()) {
+		if action := c.Service + ":" + cmp.Or(r.action, c.Action); err == nil && !Allows(statements, action, r.arn, r.conditionKeys()) {
 			err = fmt.Errorf("%s is not authorized to perform %s on %s", cmp.Or(m.role, c.key, "an unsigned call"), action, r.arn)
 		}
 	}
@@ -136,6 +138,9 @@ func (s *Server) statementsOf(role string) (statements []policy.Statement, err e
 type resource struct {
 	arn  string
 	tags map[string]string
+	// action, if set, is checked in place of the call's own. keys holds the condition keys of the request.
+	action string
+	keys   map[string]string
 }
 
 func (s *Server) resourcesOf(c Call) (resources []resource, err error) {
@@ -160,8 +165,15 @@ func (s *Server) resourcesOf(c Call) (resources []resource, err error) {
 	case c.Action == "GetInstanceProfile":
 		return []resource{{arn: "arn:aws:iam::" + Account + ":instance-profile/" + c.Params.Get("InstanceProfileName")}}, nil
 	case strings.HasPrefix(c.Action, "Describe"): // these take no resource
+	case c.Service == "route53" && c.Action != "ListHostedZones":
+		return []resource{{arn: "arn:aws:route53:::hostedzone/" + path.Base(path.Dir(c.path))}}, nil
+	case c.Service == "elasticloadbalancing":
+		r, err := balancerOf(ctx, cfg, c)
+		return []resource{r}, err
+	case c.Action == "CreateSecurityGroup":
+		return []resource{{arn: prefix + "security-group/*"}, {arn: prefix + "vpc/" + c.Params.Get("VpcId")}}, nil
 	case c.Service == "autoscaling" && group != "":
-		r := resource{prefix + "autoScalingGroup:0:autoScalingGroupName/" + group, map[string]string{}}
+		r := resource{arn: prefix + "autoScalingGroup:0:autoScalingGroupName/" + group, tags: map[string]string{}}
 		out, err := autoscaling.NewFromConfig(cfg).DescribeAutoScalingGroups(ctx, &autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{group}})
 		if err != nil {
 			return nil, err
@@ -173,9 +185,9 @@ func (s *Server) resourcesOf(c Call) (resources []resource, err error) {
 		}
 		return []resource{r}, nil
 	case c.Service == "ec2":
-		for param, kind := range map[string]string{"InstanceId": "instance/", "InstanceId.1": "instance/", "VolumeId": "volume/", "NetworkInterfaceId": "network-interface/"} {
+		for param, kind := range map[string]string{"InstanceId": "instance/", "InstanceId.1": "instance/", "VolumeId": "volume/", "NetworkInterfaceId": "network-interface/", "GroupId": "security-group/"} {
 			if id := c.Params.Get(param); id != "" {
-				r := resource{prefix + kind + id, map[string]string{}}
+				r := resource{arn: prefix + kind + id, tags: map[string]string{}}
 				out, err := ec2.NewFromConfig(cfg).DescribeTags(ctx, &ec2.DescribeTagsInput{Filters: []ec2types.Filter{{Name: new("resource-id"), Values: []string{id}}}})
 				if err != nil {
 					return nil, err
@@ -208,6 +220,7 @@ func Allows(statements []policy.Statement, action, arn string, keys map[string]s
 
 func (r resource) conditionKeys() map[string]string {
 	keys := map[string]string{}
+	maps.Copy(keys, r.keys)
 	for key, value := range r.tags {
 		keys["aws:ResourceTag/"+key] = value
 	}

@@ -57,6 +57,8 @@ func (i *Instance) item(path string) string {
 		})
 	case "/latest/meta-data/ipv6":
 		return iplist.V6.In(m.Addresses())
+	case "/latest/meta-data/instance-id":
+		return m.ID
 	case roles:
 		return i.Role
 	case roles + i.Role:

@@ -12,6 +12,7 @@ import (
 	"github.com/keelson/keelson/internal/cloud/aws/names"
 )
 
+// The real external-dns is in tests/aws. These are the records that it does not write there.
 func TestDeletionTakesOnlyRecordsThatLeadToOurBalancers(t *testing.T) {
 	a, ctx := open(t), t.Context()
 	zone := zoneID(*ok(a.route53.CreateHostedZone(ctx, &route53.CreateHostedZoneInput{Name: new("shop.example"), CallerReference: new("shop")})).HostedZone)
@@ -33,14 +34,6 @@ func TestDeletionTakesOnlyRecordsThatLeadToOurBalancers(t *testing.T) {
 	}
 	owner := cloud.DNSOwner(p.name)
 	write("web", "cname-", "", owner, ours)
-	// For a balancer that it knows, external-dns writes an alias.
-	alias := &dnstypes.AliasTarget{DNSName: new("dualstack." + ours + "."), HostedZoneId: new("ZLMOA37VPKANP")}
-	for kind, mark := range map[dnstypes.RRType]string{"A": "cname-", "AAAA": "aaaa-"} {
-		must(t, a.changeRecords(ctx, zone, "CREATE", &dnstypes.ResourceRecordSet{Name: new("alias.shop.example."), Type: kind, AliasTarget: alias},
-			&dnstypes.ResourceRecordSet{Name: new(mark + "alias.shop.example."), Type: "TXT", TTL: new(int64(60)), ResourceRecords: []dnstypes.ResourceRecord{
-				{Value: new(`"heritage=external-dns,external-dns/owner=` + owner + `"`)},
-			}}))
-	}
 	write("split", "cname-", "blue", owner, ours)
 	write("split", "cname-", "green", "kops-green.k8s.local", "green.example")
 	write("namesake", "cname-", "", owner, "elsewhere.example")
@@ -50,7 +43,7 @@ func TestDeletionTakesOnlyRecordsThatLeadToOurBalancers(t *testing.T) {
 	var left []string
 	var sets []*dnstypes.ResourceRecordSet
 	for _, s := range ok(a.route53.ListResourceRecordSets(ctx, &route53.ListResourceRecordSetsInput{HostedZoneId: &zone})).ResourceRecordSets {
-		if s.Type != "NS" && s.Type != "SOA" {
+		if s.Type == "CNAME" || s.Type == "TXT" {
 			left, sets = append(left, val(s.Name)+val(s.SetIdentifier)), append(sets, &s)
 		}
 	}
