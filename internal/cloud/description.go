@@ -38,6 +38,8 @@ type Description struct {
 	Drivers Drivers
 	// Provisions says that the cloud makes a balancer for a Service and a disk for a claim.
 	Provisions bool
+	// Adopts says that its Infra has an Adopter.
+	Adopts bool
 	// RetypesVolumes says that an existing volume can be given another type.
 	RetypesVolumes bool
 	// Revive is set if the cloud is a process on this computer. It restarts that process, if the cluster has one and it has died.

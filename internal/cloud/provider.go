@@ -50,6 +50,8 @@ type Ref struct {
 	StoreURL string
 	// Spec is completed.
 	Spec *spec.Cluster
+	// Inherited is what the cluster has from the tool that made it.
+	Inherited Inheritance
 	// Pins picks the versions of the cloud's own charts and images. It may be nil.
 	Pins *pins.Chooser
 	// Progress takes lines for the operator.
@@ -91,6 +93,8 @@ type Capabilities struct {
 	Start func(ctx context.Context) error
 	// Balancer is set if the cloud's balancers take time to follow its groups.
 	Balancer Balancer
+	// Adopter is set if the cloud can take over a cluster of kOps'.
+	Adopter Adopter
 	// Vet refuses a model that Resources would, before the spec and the revision are stored. It changes nothing.
 	Vet func(ctx context.Context, model Model) error
 	// Tunnel is set if keelson cannot dial machines by their addresses.

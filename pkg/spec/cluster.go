@@ -123,6 +123,8 @@ type ClusterSpec struct {
 	Addons []Addon `json:"addons,omitempty"`
 	// AddonPatches change objects of the built-in addons.
 	AddonPatches []AddonPatch `json:"addonPatches,omitempty"`
+	// UnmanagedAddons names addons that Keelson would install, and leaves alone because the cluster has them from elsewhere.
+	UnmanagedAddons []string `json:"unmanagedAddons,omitempty"`
 	// KubeDNS configures CoreDNS.
 	KubeDNS KubeDNS `json:"kubeDNS,omitzero"`
 	// MetricsServer installs metrics-server when enabled.

@@ -5,13 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"github.com/keelson/keelson/controlplane/internal/access/replicate"
 	"io"
 	"io/fs"
 	"os"
 	"os/user"
 	"strings"
 	"sync"
+
+	"github.com/keelson/keelson/controlplane/internal/access/replicate"
 
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/protocol/sshclient"
@@ -24,8 +25,8 @@ import (
 var (
 	// ErrNoCluster means that the store has no such cluster.
 	ErrNoCluster = errors.New("no such cluster")
-	// ErrForeign means that the cluster is kOps', and may only be read.
-	ErrForeign = errors.New("belongs to kOps: Keelson can show it with `get`, and never changes it")
+	// ErrForeign means that the cluster is kOps', and may only be read or adopted.
+	ErrForeign = errors.New("belongs to kOps: Keelson can show it with `get`, and changes it only by `adopt cluster`")
 	// ErrNotPublished means that the cluster has a spec and nothing else: no revision, and nothing in a cloud.
 	ErrNotPublished = errors.New("has not been created yet: run `keelson update cluster --yes`")
 )
@@ -39,6 +40,8 @@ type Env struct {
 	Release   Release
 	SSH       *sshclient.Dialer
 	Queue     *Queue
+	// Adopting is set for the command that adopts a cluster, which alone may change it until that is committed.
+	Adopting bool
 	// Changing is set for a command that may change the clusters that it opens. Announce calls it.
 	Changing func(ctx context.Context, name, uid string, cluster state.Cluster)
 }
@@ -213,13 +216,14 @@ func (c *Cluster) ConnectPinned(ctx context.Context, completed *spec.Cluster, ve
 		c.replicas.Enable()
 	}
 	infra, err := connect(ctx, cloud.Ref{
-		Name:     c.Record.Name,
-		UID:      c.Record.UID,
-		StoreURL: under(c.Env.StoreURL, c.Record.Name),
-		Spec:     completed,
-		Pins:     versions,
-		Progress: c.Env.Progress,
-		SSH:      c.Env.SSH,
+		Name:      c.Record.Name,
+		UID:       c.Record.UID,
+		StoreURL:  under(c.Env.StoreURL, c.Record.Name),
+		Spec:      completed,
+		Inherited: c.Record.Inheritance(),
+		Pins:      versions,
+		Progress:  c.Env.Progress,
+		SSH:       c.Env.SSH,
 	})
 	if lacks := provider.Describe().Lacks; err == nil && (lacks.Disks || lacks.Balancer) {
 		infra = lacking{infra, lacks, completed, c.State}

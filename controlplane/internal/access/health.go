@@ -65,10 +65,20 @@ func (c *Cluster) soundHealth(ctx context.Context) (*state.Health, error) {
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("cluster %s: %w", c.Record.Name, err)
+	case c.Env.Ours(health.Record) != nil:
+		return nil, c.Env.Ours(health.Record)
 	case health.Record != nil && health.Record.Deleting:
 		return nil, fmt.Errorf("cluster %s is half deleted: run `keelson delete cluster %[1]s --yes` again", c.Record.Name)
 	}
 	return health, nil
+}
+
+// Ours fails while kOps can still have a cluster back, since any change but adoption's own could stand in the way of that.
+func (e Env) Ours(record *state.Record) error {
+	if e.Adopting || !record.Inheritance().Stage.Reversible() {
+		return nil
+	}
+	return fmt.Errorf("cluster %s is being adopted, and takes no other change until `keelson adopt cluster %[1]s --commit --yes`; --abort gives it back to kOps", record.Name)
 }
 
 // damaged is a store that gives a damaged object's copy in its place, so that the commands which only read still work.

@@ -50,6 +50,11 @@ func (c *Cluster) RESTConfig(ctx context.Context) (*rest.Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	return c.RESTConfigAt(outputs, keys)
+}
+
+// RESTConfigAt is RESTConfig for an address and keys that need not be stored.
+func (c *Cluster) RESTConfigAt(outputs cloud.Outputs, keys *pki.Keys) (*rest.Config, error) {
 	admin, err := IssueAdmin(keys, AdminLifetime)
 	if err != nil {
 		return nil, err

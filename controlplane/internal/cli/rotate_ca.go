@@ -38,6 +38,9 @@ about an hour unless the pods are restarted. If the command stops, run it again 
 		if err := r.Cluster.Sound(ctx); err != nil {
 			return err
 		}
+		if r.Cluster.Record.Inheritance().Stage != "" {
+			return fmt.Errorf("kOps' workers and controllers would not learn the new keys: first run `keelson adopt cluster %s --finish`", r.Cluster.Record.Name)
+		}
 		if r.Cloud, err = r.Cluster.Infra(ctx); err != nil {
 			return err
 		}

@@ -63,7 +63,7 @@ func Describe() cloud.Description {
 		},
 		Flags:      flags(),
 		Drivers:    cloud.Drivers{Autoscaler: "aws", ExternalDNS: "aws"},
-		Provisions: true, RetypesVolumes: true, IPv6: cloud.IPv6Prefixes,
+		Provisions: true, Adopts: true, RetypesVolumes: true, IPv6: cloud.IPv6Prefixes,
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"encoding/hex"
 	"encoding/pem"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -143,6 +144,19 @@ func (k *Keys) Primary(keyset string) Pair {
 		return Pair{}
 	}
 	return k.Sets[keyset][0]
+}
+
+// IssuingFrom returns the keys with another pair of a keyset as its primary: the CA with this common name, if it has a key.
+func (k *Keys) IssuingFrom(keyset, commonName string) *Keys {
+	for _, pair := range k.Sets[keyset] {
+		if ca, err := ParseCertificate([]byte(pair.Public)); err == nil && pair.Key != "" && ca.Subject.CommonName == commonName {
+			other := *k
+			other.Sets = maps.Clone(k.Sets)
+			other.Sets[keyset] = append([]Pair{pair}, slices.DeleteFunc(slices.Clone(k.Sets[keyset]), func(p Pair) bool { return p == pair })...)
+			return &other
+		}
+	}
+	return k
 }
 
 // Digest identifies what is trusted and what issues. It covers nothing secret.

@@ -77,9 +77,9 @@ func (k *Keys) endorse() error {
 }
 
 // Distrusts reports whether a certificate is a keyset's CA, of this cluster or another, that is not among these keys.
-// It is false for a CA that Keelson did not make.
+// It is false for a CA that neither Keelson nor kOps made.
 func (k *Keys) Distrusts(keyset string, ca *x509.Certificate) bool {
 	serial, named := strings.CutPrefix(ca.Subject.CommonName, keyset+"-")
-	return named && strings.Trim(serial, "0123456789") == "" &&
+	return (named && strings.Trim(serial, "0123456789") == "" || ca.Subject.CommonName == keyset) &&
 		!slices.ContainsFunc(k.Sets[keyset], func(p Pair) bool { return p.Public == string(encodeCertificate(ca.Raw)) })
 }

@@ -179,6 +179,8 @@ type Component struct {
 	Env      map[string]string `json:"env,omitempty"`
 	Requests map[string]string `json:"requests,omitempty"`
 	Limits   map[string]string `json:"limits,omitempty"`
+	// Annotations go on its pod.
+	Annotations map[string]string `json:"annotations,omitempty"`
 	// Config holds top-level fields of the component's config file, if it has one.
 	Config map[string]json.RawMessage `json:"config,omitempty"`
 }

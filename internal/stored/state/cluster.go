@@ -69,6 +69,8 @@ type Record struct {
 	Upgrade *pins.Set `json:"upgrade,omitempty"`
 	// Rebuild is set if the cluster starts from an off-site copy.
 	Rebuild *Rebuild `json:"rebuild,omitempty"`
+	// Adoption is set if the cluster was kOps'.
+	Adoption *Adoption `json:"adoption,omitempty"`
 	// EtcdPermitted is set once the permit to form etcd has been written, which happens only once.
 	EtcdPermitted bool `json:"etcdPermitted,omitempty"`
 	// Deleting is set once `delete cluster` is done with the cloud. From then on a missing object is no accident.

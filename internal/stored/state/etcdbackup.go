@@ -111,7 +111,7 @@ func (c Cluster) BackupUIDs(ctx context.Context) ([]string, error) {
 	entries, err := c.Store.List(ctx, BackupsPrefix)
 	var uids []string
 	for _, e := range entries {
-		if uid, _, ok := strings.Cut(strings.TrimPrefix(e.Key, BackupsPrefix), "/"); ok {
+		if uid, _, ok := strings.Cut(strings.TrimPrefix(e.Key, BackupsPrefix), "/"); ok && !IsKops(e.Key) {
 			uids = append(uids, uid)
 		}
 	}

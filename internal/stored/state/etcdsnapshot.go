@@ -97,11 +97,27 @@ func (b Backups) read(ctx context.Context, backup *Backup, dst io.Writer) error 
 		return fmt.Errorf("%w: %w", ErrDamagedBackup, err)
 	case hex.EncodeToString(stored.Sum(nil)) != backup.SHA256:
 		return fmt.Errorf("%w: its SHA-256 is %x, and was %s when written", ErrDamagedBackup, stored.Sum(nil), backup.SHA256)
-	case !bytes.Equal(snapshot.tail, snapshot.body.Sum(nil)):
-		return fmt.Errorf("%w: the snapshot does not match etcd's own digest", ErrDamagedBackup)
+	case !snapshot.matches():
+		return errSnapshotDigest
 	}
 	return nil
 }
+
+// VerifySnapshot reads an uncompressed snapshot through, and checks it against the digest that etcd appended to it.
+func VerifySnapshot(r io.Reader) error {
+	snapshot := &trailer{body: sha256.New()}
+	if _, err := io.Copy(snapshot, r); err != nil {
+		return err
+	}
+	if !snapshot.matches() {
+		return errSnapshotDigest
+	}
+	return nil
+}
+
+var errSnapshotDigest = fmt.Errorf("%w: the snapshot does not match etcd's own digest", ErrDamagedBackup)
+
+func (t *trailer) matches() bool { return bytes.Equal(t.tail, t.body.Sum(nil)) }
 
 // digester hashes and counts.
 type digester struct {

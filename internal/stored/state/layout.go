@@ -38,11 +38,12 @@ func flatPrivate() Paths {
 }
 
 // Private lists what a viewer must not read. The flat layout's places stay in it for good: a bucket keeps old versions.
-func Private() Paths { return append(Paths{PrivatePrefix}, flatPrivate()...) }
+// So do kOps', since an adopted cluster has its keys there too.
+func Private() Paths { return slices.Concat(Paths{PrivatePrefix}, flatPrivate(), KopsPaths()) }
 
 // isPrivate also holds for two things that the first release never kept: answers to a handover, and the dumps of repaired machines.
 func isPrivate(key string) bool {
-	return flatPrivate().Contains(key) || strings.HasPrefix(key, HandoverPrefix) ||
+	return flatPrivate().Contains(key) && !IsKops(key) || strings.HasPrefix(key, HandoverPrefix) ||
 		strings.HasPrefix(key, RepairsPrefix) && key != Cluster{}.Repairs().Key
 }
 
@@ -106,7 +107,7 @@ func (f *folder) guessLayout(ctx context.Context) (layout, error) {
 		return slices.ContainsFunc(entries, func(e store.Entry) bool { return match(e.Key) })
 	}
 	switch {
-	case has(func(key string) bool { return flatPrivate().Contains(key) && !IsBackup(key) }):
+	case has(func(key string) bool { return flatPrivate().Contains(key) && !IsBackup(key) && !IsKops(key) }):
 		return flat, err
 	case has(func(key string) bool { return key == Place(RecordKey) || key == Place(KeysKey) }):
 	// A deleted cluster leaves its backups. One that still has machines has their bindings too.

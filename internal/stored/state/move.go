@@ -28,7 +28,7 @@ func (c Cluster) Exposed(ctx context.Context) (keys []string, _ error) {
 	}
 	entries, err := c.folder.raw.List(ctx, "")
 	for _, e := range entries {
-		if flatPrivate().Contains(e.Key) && (e.Key != RecordKey || e.Size != int64(len(marker))) {
+		if flatPrivate().Contains(e.Key) && !IsKops(e.Key) && (e.Key != RecordKey || e.Size != int64(len(marker))) {
 			keys = append(keys, e.Key)
 		}
 	}

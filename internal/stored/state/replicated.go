@@ -55,7 +55,7 @@ func FlowOf(uid, key string) Flow {
 func IsCopy(key string) bool { return strings.HasPrefix(key, CopiesPrefix) }
 
 // IsBackup reports whether a key is part of a backup.
-func IsBackup(key string) bool { return strings.HasPrefix(key, BackupsPrefix) }
+func IsBackup(key string) bool { return strings.HasPrefix(key, BackupsPrefix) && !IsKops(key) }
 
 // IsBulky reports whether a key is an asset or part of a backup. Such a key never gets other content.
 func IsBulky(key string) bool {

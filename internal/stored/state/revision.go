@@ -72,6 +72,8 @@ type EtcdCluster struct {
 	BackupRetentionDays int               `json:"backupRetentionDays"`
 	// BackupRetentionHours is zero for the default.
 	BackupRetentionHours int `json:"backupRetentionHours,omitempty"`
+	// Layout is set if etcd-manager formed it.
+	Layout *EtcdLayout `json:"layout,omitempty"`
 }
 
 // Assignments says which revision is in force where. Only keelson writes it.

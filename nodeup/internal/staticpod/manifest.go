@@ -21,9 +21,10 @@ type manifest struct {
 }
 
 type metadata struct {
-	Name      string            `json:"name"`
-	Namespace string            `json:"namespace"`
-	Labels    map[string]string `json:"labels"`
+	Name        string            `json:"name"`
+	Namespace   string            `json:"namespace"`
+	Labels      map[string]string `json:"labels"`
+	Annotations map[string]string `json:"annotations,omitempty"`
 }
 
 type podSpec struct {
@@ -113,7 +114,7 @@ func (p *Pod) newManifest(args []string, env map[string]string, component nodeco
 	}
 	spec.Containers = []container{c}
 	labels := map[string]string{"k8s-app": name, "component": name, "tier": "control-plane"}
-	return manifest{APIVersion: "v1", Kind: "Pod", Metadata: metadata{Name: name, Namespace: "kube-system", Labels: labels}, Spec: spec}
+	return manifest{APIVersion: "v1", Kind: "Pod", Metadata: metadata{Name: name, Namespace: "kube-system", Labels: labels, Annotations: component.Annotations}, Spec: spec}
 }
 
 func (p *Pod) probe(path string, period, failures int) *probe {

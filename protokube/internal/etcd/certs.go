@@ -35,14 +35,21 @@ func (m *member) renew(in Inputs, self identity) error {
 	lifetime := cmp.Or(in.Config.CertificateLifetime, defaultLifetime)
 	subject := "etcd-" + m.cluster + "-" + name
 	addresses := slices.Clip(append(m.manager.opts.Self.Addresses(), "127.0.0.1")) // each leaf appends to it
+	names, keys, serves := m.naming(), in.Keys, []string{"localhost", nodeconfig.EtcdName(m.cluster, name)}
+	if names.inherited(generation) {
+		serves = append(serves, names.peerName(name, generation))
+	}
+	if names.layout.IsShared() {
+		keys = keys.IssuingFrom(pki.EtcdPeers, names.layout.PeerCA)
+	}
 	var described []report.Certificate
 	for _, c := range []struct {
 		file, keyset, caFile string
 		leaf                 pki.Leaf
 	}{
-		{serverFile, pki.EtcdClients, clientCAFile, pki.Leaf{CommonName: subject, Names: append(addresses, "localhost", nodeconfig.EtcdName(m.cluster, name)), Server: true}},
+		{serverFile, pki.EtcdClients, clientCAFile, pki.Leaf{CommonName: subject, Names: append(addresses, serves...), Server: true}},
 		// etcd checks a caller's address against its certificate, and the caller checks the name that it dialled.
-		{peerFile, pki.EtcdPeers, peerCAFile, pki.Leaf{CommonName: subject, Names: append(addresses, peerName(m.cluster, name, generation)), Server: true, Client: true}},
+		{peerFile, pki.EtcdPeers, peerCAFile, pki.Leaf{CommonName: subject, Names: append(addresses, names.peerName(name, generation)), Server: true, Client: true}},
 		{managerFile, pki.EtcdClients, clientCAFile, pki.Leaf{CommonName: "protokube", Client: true}},
 	} {
 		if generation == 0 && c.file != managerFile {
@@ -52,7 +59,7 @@ func (m *member) renew(in Inputs, self identity) error {
 		if err := writeIfChanged(m.host, filepath.Join(m.dir, c.caFile), in.Keys.Bundle(c.keyset)); err != nil {
 			return err
 		}
-		pair, err := m.credential(filepath.Join(m.dir, c.file), in.Keys, c.keyset, c.leaf)
+		pair, err := m.credential(filepath.Join(m.dir, c.file), keys, c.keyset, c.leaf)
 		if err != nil {
 			return fmt.Errorf("issue %s of etcd %s: %w", c.file, m.cluster, err)
 		}

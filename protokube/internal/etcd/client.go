@@ -2,7 +2,6 @@ package etcd
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"net"
 	"strconv"
@@ -42,8 +41,14 @@ func clientEndpoint(cluster, address string) string {
 }
 
 // dial connects on first use. No connection is kept, so each call meets the certificates as they are now.
-func dial(cluster, address string, config *tls.Config) (*client, error) {
-	return connect("passthrough:///"+clientEndpoint(cluster, address), grpc.WithTransportCredentials(credentials.NewTLS(config)))
+func (m *member) dial(address string) (*client, error) {
+	config := m.tls.Load()
+	if m.naming().layout.IsShared() {
+		// etcd-manager's certificates lack the machine's address. Like ours, they have this one.
+		config = config.Clone()
+		config.ServerName = "127.0.0.1"
+	}
+	return connect("passthrough:///"+clientEndpoint(m.cluster, address), grpc.WithTransportCredentials(credentials.NewTLS(config)))
 }
 
 // dialSocket connects to an etcd that listens on a Unix socket.
@@ -62,7 +67,7 @@ func connect(target string, options ...grpc.DialOption) (*client, error) {
 
 // call runs f against the member at an address, within a deadline.
 func (m *member) call(ctx context.Context, address string, timeout time.Duration, f func(context.Context, *client) error) error {
-	c, err := dial(m.cluster, address, m.tls.Load())
+	c, err := m.dial(address)
 	if err != nil {
 		return err
 	}

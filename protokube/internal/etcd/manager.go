@@ -100,7 +100,7 @@ func NewManager(opts Options) *Manager {
 	h := &host.Host{Systemd: &host.Bus{}}
 	m := &Manager{
 		opts: opts, host: h, mountRoot: mountRoot, supervisor: systemd{h}, space: volume.SpaceAt,
-		mounter: &volume.Mounter{Host: h, Disks: opts.Disks, Machine: opts.Self.ID, UID: opts.UID, Dir: opts.Dir},
+		mounter: &volume.Mounter{Host: h, Disks: opts.Disks, Machine: opts.Self.ID, UID: opts.UID, Dir: opts.Dir, Layout: opts.layoutOf},
 		wake:    wait.NewTrigger(), cloud: newPoller[[]cloud.Volume](), permits: newPoller[*state.EtcdPermits](),
 		members: map[string]*member{},
 	}

@@ -41,6 +41,8 @@ type observed struct {
 	// covered is the change for which a backup has just been taken.
 	covered string
 
+	// shared says that etcd-manager runs other members, or may get this one back.
+	shared bool
 	// view is nil without a quorum.
 	view *view
 }
@@ -79,9 +81,18 @@ func waiting(cause report.Cause, format string, args ...any) step {
 	return step{action: keepWaiting, cause: cause, says: fmt.Sprintf(format, args...)}
 }
 
-// next is the whole policy of membership. A member adds, promotes and replaces only itself, since only it can see
-// its disk; etcd admits one learner at a time. Only the member that leads removes others.
+// next is decide, held to what etcd-manager can live with while the cluster is shared.
 func next(s observed) step {
+	todo := decide(s)
+	if s.shared && (slices.Contains([]action{found, retire, goBack, remove, add, promote}, todo.action) || s.upgrade != "" && todo.action == restart) {
+		return waiting(report.VolumeUnusable, "not %s while kOps can have the cluster back; `keelson adopt cluster --abort --yes` does that", todo.says)
+	}
+	return todo
+}
+
+// decide is the whole policy of membership. A member adds, promotes and replaces only itself, since only it can see
+// its disk; etcd admits one learner at a time. Only the member that leads removes others.
+func decide(s observed) step {
 	if s.view != nil && s.view.generation < s.disk.Generation {
 		s.view = nil // those members have yet to hear of a restore
 	}

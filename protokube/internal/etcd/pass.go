@@ -114,6 +114,7 @@ func (p *pass) observe(ctx context.Context) error {
 	s := &p.now
 	s.name = p.want.Name
 	_, s.wanted = p.published(p.in)
+	s.shared = p.naming().layout.IsShared()
 	// The program downloads while the volume attaches. Whatever needs it installs it again, and reports the error.
 	fetched := make(chan struct{})
 	go func() {
@@ -167,6 +168,11 @@ func (p *pass) openVolume(ctx context.Context) (err error) {
 
 func (p *pass) readDisk() (err error) {
 	s := &p.now
+	if layout := p.naming().layout; layout.Has(p.volume.ID) {
+		if err := p.inherit(layout); err != nil {
+			return err
+		}
+	}
 	if s.disk, err = openRecord(p.host, p.mount); err != nil || s.disk.Data == "" {
 		return err
 	}

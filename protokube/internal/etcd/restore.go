@@ -39,7 +39,7 @@ func (p *pass) found(ctx context.Context) error {
 	if err == nil && permit.Restore != nil && permit.Restore.Backup != nil {
 		fresh.Started, err = true, p.restore(ctx, permit, fresh)
 	} else if err == nil {
-		err = p.host.WriteFile(filepath.Join(p.memberDir(fresh), bootstrapFile), bootstrapEnvironment(p.cluster, fresh, permit.Token), 0o600)
+		err = p.host.WriteFile(filepath.Join(p.memberDir(fresh), bootstrapFile), bootstrapEnvironment(p.naming(), fresh, permit.Token), 0o600)
 	}
 	if err = report.Because(report.VolumeUnusable, err); err == nil {
 		err = p.spend(ctx)
@@ -114,8 +114,8 @@ func (p *pass) restore(ctx context.Context, permit *state.EtcdPermit, fresh reco
 	// The revision jumps and all before it counts as compacted, so every watcher has to list again.
 	_, err = p.host.Run(ctx, filepath.Join(p.manager.programDir(fresh.Programs), "etcdutl"), "snapshot", "restore", snapshot.Name(),
 		"--data-dir", dataDir(dir), "--name", p.want.Name,
-		"--initial-advertise-peer-urls", peerURL(p.cluster, p.want.Name, fresh.Generation),
-		"--initial-cluster", initialCluster(p.cluster, fresh.Peers, fresh.Generation), "--initial-cluster-token", permit.Token,
+		"--initial-advertise-peer-urls", p.naming().peerURL(p.want.Name, fresh.Generation),
+		"--initial-cluster", p.naming().initialCluster(fresh.Peers, fresh.Generation), "--initial-cluster-token", permit.Token,
 		"--bump-revision", strconv.FormatInt(max(permit.Restore.Revision-backup.Revision, 1), 10), "--mark-compacted")
 	// The API servers run on, and would honour a deleted user's token from the moment that this data is served.
 	if users := permit.Restore.Users; err == nil && users != nil {

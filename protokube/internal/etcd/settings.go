@@ -23,17 +23,17 @@ var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 // With these alone, an etcd that finds no log exits.
 func (m *member) environment(want nodeconfig.EtcdMember, disk record) (env map[string]string, refused []string) {
 	clientPort, peerPort := nodeconfig.EtcdPorts(m.cluster)
-	address := m.manager.opts.Self.Address
+	address, names := m.manager.opts.Self.Address, m.naming()
 	url := func(host string, port int) string { return "https://" + net.JoinHostPort(host, strconv.Itoa(port)) }
 	listen := url(address, clientPort)
 	if !net.ParseIP(address).IsLoopback() {
 		listen += "," + url("127.0.0.1", clientPort)
 	}
 	own := map[string]string{
-		"ETCD_NAME":                        want.Name,
+		"ETCD_NAME":                        names.etcdName(want.Name, disk.Generation),
 		"ETCD_DATA_DIR":                    dataDir(m.memberDir(disk)),
 		"ETCD_INITIAL_CLUSTER_STATE":       "existing",
-		"ETCD_INITIAL_ADVERTISE_PEER_URLS": peerURL(m.cluster, want.Name, disk.Generation),
+		"ETCD_INITIAL_ADVERTISE_PEER_URLS": names.peerURL(want.Name, disk.Generation),
 		"ETCD_LISTEN_PEER_URLS":            url(address, peerPort),
 		"ETCD_ADVERTISE_CLIENT_URLS":       url(address, clientPort),
 		"ETCD_LISTEN_CLIENT_URLS":          listen,
@@ -48,6 +48,9 @@ func (m *member) environment(want nodeconfig.EtcdMember, disk record) (env map[s
 		// The gateway would call etcd with the serving certificate, which is not a client's.
 		"ETCD_ENABLE_GRPC_GATEWAY": "false",
 	}
+	if names.inherited(disk.Generation) { // etcd-manager calls each member at the URL that it advertises.
+		own["ETCD_ADVERTISE_CLIENT_URLS"] = url(names.peerName(want.Name, disk.Generation), clientPort)
+	}
 	env = map[string]string{"ETCD_WATCH_PROGRESS_NOTIFY_INTERVAL": "5s"}
 	for _, name := range slices.Sorted(maps.Keys(want.Env)) {
 		if value, taken := own[name]; taken && value != want.Env[name] || !taken && reserved.MatchString(name) || !variableName.MatchString(name) {
@@ -61,8 +64,8 @@ func (m *member) environment(want nodeconfig.EtcdMember, disk record) (env map[s
 }
 
 // bootstrapEnvironment is what a member needs for its first start. Without a token it joins.
-func bootstrapEnvironment(cluster string, fresh record, token string) []byte {
-	env := map[string]string{"ETCD_INITIAL_CLUSTER": initialCluster(cluster, fresh.Peers, fresh.Generation)}
+func bootstrapEnvironment(names naming, fresh record, token string) []byte {
+	env := map[string]string{"ETCD_INITIAL_CLUSTER": names.initialCluster(fresh.Peers, fresh.Generation)}
 	if token != "" {
 		env["ETCD_INITIAL_CLUSTER_STATE"], env["ETCD_INITIAL_CLUSTER_TOKEN"] = "new", token
 	}
@@ -86,7 +89,7 @@ func (m *member) writeNames(volumes []cloud.Volume, generation int) error {
 	hosts := []byte("127.0.0.1 localhost\n")
 	for _, v := range volumes {
 		if v.Etcd == m.cluster && v.HolderAddress != "" {
-			hosts = fmt.Appendf(hosts, "%s %s\n", v.HolderAddress, peerName(m.cluster, v.Member, generation))
+			hosts = fmt.Appendf(hosts, "%s %s\n", v.HolderAddress, m.naming().peerName(v.Member, generation))
 		}
 	}
 	if err := writeIfChanged(m.host, filepath.Join(m.etc(), "nsswitch.conf"), []byte("hosts: files\n")); err != nil {

@@ -24,7 +24,7 @@ func (m *member) snapshot(ctx context.Context, b *state.Backup) (io.ReadCloser, 
 		return nil, err
 	}
 	b.ID.Generation = now.view.generation
-	c, err := dial(m.cluster, voter.address, m.tls.Load())
+	c, err := m.dial(voter.address)
 	if err != nil {
 		return nil, err
 	}

@@ -89,7 +89,7 @@ func (p *pass) moveLeader(ctx context.Context, to peer) error {
 // add enters this member as a learner. If the record is not written after it, the entry is removed and made again.
 func (p *pass) add(ctx context.Context, c *client) error {
 	generation := p.now.view.generation
-	added, err := c.MemberAdd(ctx, &pb.MemberAddRequest{PeerURLs: []string{peerURL(p.cluster, p.want.Name, generation)}, IsLearner: true})
+	added, err := c.MemberAdd(ctx, &pb.MemberAddRequest{PeerURLs: []string{p.naming().peerURL(p.want.Name, generation)}, IsLearner: true})
 	if err != nil {
 		return err
 	}
@@ -97,7 +97,7 @@ func (p *pass) add(ctx context.Context, c *client) error {
 	slices.Sort(peers)
 	fresh := p.now.disk.withNewDir(generation, strconv.FormatUint(added.Member.ID, 16), peers, programsOf(p.in.Config))
 	fresh.ID = added.Member.ID
-	if err := p.host.WriteFile(filepath.Join(p.memberDir(fresh), bootstrapFile), bootstrapEnvironment(p.cluster, fresh, ""), 0o600); err != nil {
+	if err := p.host.WriteFile(filepath.Join(p.memberDir(fresh), bootstrapFile), bootstrapEnvironment(p.naming(), fresh, ""), 0o600); err != nil {
 		return err
 	}
 	return p.saveDisk(fresh)

@@ -45,7 +45,7 @@ func (m *member) survey(ctx context.Context) survey {
 	wg.Wait()
 	// Several may have a quorum while a restore is under way. The latest generation counts.
 	for _, p := range s.probes {
-		if v := s.viewFrom(p); v != nil && (s.view == nil || v.generation > s.view.generation) {
+		if v := s.viewFrom(p, m.naming()); v != nil && (s.view == nil || v.generation > s.view.generation) {
 			s.view = v
 		}
 	}
@@ -77,13 +77,13 @@ func (m *member) probe(ctx context.Context, p *probe) {
 	})
 }
 
-func (s survey) viewFrom(source probe) *view {
+func (s survey) viewFrom(source probe, names naming) *view {
 	if source.members == nil {
 		return nil
 	}
 	v := &view{leader: source.status.Leader}
 	for _, m := range source.members {
-		name, generation := parsePeerURL(strings.Join(m.PeerURLs, ","))
+		name, generation := names.parsePeerURL(strings.Join(m.PeerURLs, ","))
 		v.generation = max(v.generation, generation)
 		entry := peer{id: m.ID, name: name, learner: m.IsLearner}
 		if p := s.answer(m.ID); p != nil {

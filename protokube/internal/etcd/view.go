@@ -1,13 +1,7 @@
 package etcd
 
 import (
-	"fmt"
-	"regexp"
 	"slices"
-	"strconv"
-	"strings"
-
-	"github.com/keelson/keelson/internal/stored/nodeconfig"
 )
 
 // view is an etcd cluster's membership as a quorum has just confirmed it.
@@ -72,36 +66,4 @@ func (v *view) canRemove(p *peer) bool {
 func (v *view) serving(name string) bool {
 	p := v.find(name)
 	return p != nil && p.healthy && !p.learner
-}
-
-// peerName is a member's stable name. It holds the generation, so a disk from before a restore
-// can neither find the members of the new generation nor pass their check of its certificate.
-func peerName(cluster, member string, generation int) string {
-	return fmt.Sprintf("%s.%s.g%d%s", member, cluster, generation, nodeconfig.EtcdDomain)
-}
-
-func peerURL(cluster, member string, generation int) string {
-	_, port := nodeconfig.EtcdPorts(cluster)
-	return fmt.Sprintf("https://%s:%d", peerName(cluster, member, generation), port)
-}
-
-var peerURLPattern = regexp.MustCompile(`^https://(.+)\.[^.]+\.g(\d+)\.etcd\.keelson\.internal:\d+$`)
-
-// parsePeerURL undoes peerURL. A member that someone added by hand is named by its URL, and has no generation.
-func parsePeerURL(url string) (member string, generation int) {
-	match := peerURLPattern.FindStringSubmatch(url)
-	if match == nil {
-		return url, 0
-	}
-	generation, _ = strconv.Atoi(match[2])
-	return match[1], generation
-}
-
-// initialCluster is the value of etcd's setting of that name.
-func initialCluster(cluster string, members []string, generation int) string {
-	var parts []string
-	for _, name := range members {
-		parts = append(parts, name+"="+peerURL(cluster, name, generation))
-	}
-	return strings.Join(parts, ",")
 }

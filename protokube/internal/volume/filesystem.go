@@ -23,11 +23,12 @@ const (
 	damaged // the member's file system, without its first superblock
 )
 
-// Where ext4 keeps its first spare superblock, and where a superblock has its UUID.
+// Where ext4 keeps its first spare superblock, and where a superblock has its UUID and its magic number.
 const (
-	blockSize  = 4096
-	spareBlock = 32768
-	uuidOffset = 0x68
+	blockSize          = 4096
+	spareBlock         = 32768
+	uuidOffset         = 0x68
+	magicOffset, magic = 0x38, 0xEF53
 )
 
 // Where ext4 keeps its first superblock, and where that has the two halves of its count of blocks.
@@ -39,15 +40,16 @@ const (
 )
 
 // probe tells what a device holds. Anything of someone else's, and any doubt, is an error.
-func (m *Mounter) probe(ctx context.Context, device string, id uuid) (content, error) {
+// The file system of an inherited volume has a random UUID, so there any ext4 is the member's.
+func (m *Mounter) probe(ctx context.Context, device string, id uuid, inherited bool) (content, error) {
 	// blkid answers for a device that it cannot read as it does for a blank one, so read it first.
-	spare, err := readSpare(device)
+	spare, isExt4, err := readSpare(device)
 	if err != nil {
 		return 0, fmt.Errorf("probe: %w", err)
 	}
 	out, err := m.Host.Run(ctx, "blkid", "--probe", "--output", "export", device)
 	switch {
-	case exitCode(err) == 2 && len(out) == 0 && spare == id:
+	case exitCode(err) == 2 && len(out) == 0 && (spare == id || inherited && isExt4):
 		return damaged, nil
 	case exitCode(err) == 2 && len(out) == 0:
 		return blank, nil
@@ -62,7 +64,7 @@ func (m *Mounter) probe(ctx context.Context, device string, id uuid) (content, e
 	switch {
 	case tags["PTTYPE"] != "":
 		return 0, fmt.Errorf("it has a partition table (%s), so it is left alone", tags["PTTYPE"])
-	case tags["TYPE"] != "ext4" || tags["UUID"] != id.String():
+	case tags["TYPE"] != "ext4" || tags["UUID"] != id.String() && !inherited:
 		return 0, fmt.Errorf("it has a file system that is not this member's (%s, UUID %s), so it is left alone", tags["TYPE"], tags["UUID"])
 	}
 	return ours, nil
@@ -70,17 +72,18 @@ func (m *Mounter) probe(ctx context.Context, device string, id uuid) (content, e
 
 // readSpare reads a device's start, and returns what stands where a spare superblock has its UUID.
 // A new encrypted volume reads as noise, so zeros are no test of a blank one.
-func readSpare(device string) (spare uuid, err error) {
+func readSpare(device string) (spare uuid, isExt4 bool, err error) {
 	f, err := os.Open(device)
 	if err != nil {
-		return spare, err
+		return spare, false, err
 	}
 	defer f.Close()
 	if _, err := f.ReadAt(make([]byte, 1<<20), 0); err != nil {
-		return spare, err
+		return spare, false, err
 	}
-	_, err = f.ReadAt(spare[:], spareBlock*blockSize+uuidOffset)
-	return spare, err
+	super := make([]byte, uuidOffset+len(spare))
+	_, err = f.ReadAt(super, spareBlock*blockSize)
+	return uuid(super[uuidOffset:]), binary.LittleEndian.Uint16(super[magicOffset:]) == magic, err
 }
 
 // format makes few inodes and a small journal: etcd has a few large files, and mkfs then has little to write.

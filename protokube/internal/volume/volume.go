@@ -13,6 +13,7 @@ import (
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/node/host"
 	"github.com/keelson/keelson/internal/protocol/report"
+	"github.com/keelson/keelson/internal/stored/state"
 )
 
 // Mounter puts the volumes of one cluster in place on this machine.
@@ -23,6 +24,8 @@ type Mounter struct {
 	Machine, UID string
 	// Dir is on the root disk. It holds a marker for each format that has begun and not ended.
 	Dir string
+	// Layout, if set, returns that of an etcd cluster which etcd-manager formed, or nil.
+	Layout func(etcd string) *state.EtcdLayout
 }
 
 // Find picks a member's volume. Two are an error, because either may hold the data.
@@ -122,9 +125,16 @@ func (m *Mounter) mount(ctx context.Context, v cloud.Volume, device, dir string)
 func (m *Mounter) prepare(ctx context.Context, v cloud.Volume, device string) error {
 	id := m.identity(v)
 	marker := filepath.Join(m.Dir, "formatting-"+id.String())
-	content, err := m.probe(ctx, device, id)
+	var layout *state.EtcdLayout
+	if m.Layout != nil {
+		layout = m.Layout(v.Etcd)
+	}
+	content, err := m.probe(ctx, device, id, layout.Has(v.ID))
 	if err != nil {
 		return err
+	}
+	if content != ours && layout.IsShared() {
+		return errors.New("it has no file system, and is not given one while kOps can have the cluster back")
 	}
 	// mkfs writes the first superblock last, so one that was cut short looks like damage.
 	if _, err := os.Stat(marker); content == damaged && err != nil {

@@ -28,8 +28,11 @@ func Build(t *testing.T) string {
 	t.Helper()
 	programs := build.Go{
 		Title: "AWS' controllers",
-		// The version of external-dns is that of its pinned chart.
-		Modules:  []string{"k8s.io/cloud-provider-aws@" + kubeversion.For(kubeversion.NewestPrebuilt()).AWSController, "sigs.k8s.io/external-dns@v0.19.0"},
+		Modules: []string{
+			"k8s.io/cloud-provider-aws@" + kubeversion.For(kubeversion.NewestPrebuilt()).AWSController,
+			// The version of external-dns is that of its pinned chart. Two of its clients must be newer to go with the controller's client-go.
+			"sigs.k8s.io/external-dns@v0.19.0", "sigs.k8s.io/gateway-api@v1.4.0", "github.com/openshift/client-go@v0.0.0-20251015124057-db0dee36e235",
+		},
 		Programs: map[string]string{CloudController: "k8s.io/cloud-provider-aws/cmd/aws-cloud-controller-manager", ExternalDNS: "sigs.k8s.io/external-dns"},
 	}
 	root, err := cache.Dir()

@@ -142,8 +142,10 @@ func (q *diagnosis) checkReach() {
 	if q.NoProtokube == nil && q.NoAPI == nil {
 		return
 	}
+	// Until an adoption has replaced a control-plane machine, there is no protokube to ask.
+	none := slices.ContainsFunc(q.subjects, (*subject).inherited) && !slices.ContainsFunc(q.subjects, func(s *subject) bool { return s.controls() && !s.inherited() })
 	// Agents that are silent only for want of a protokube that answers are no explanation.
-	if q.NoProtokube != nil && !q.any(func(f finding) bool { return q.ofControlPlane(f) && f.Cause != report.AgentSilent }) {
+	if q.NoProtokube != nil && !none && !q.any(func(f finding) bool { return q.ofControlPlane(f) && f.Cause != report.AgentSilent }) {
 		q.add(KindCluster, "protokube", report.Problem{
 			Cause: report.CauseOf(q.NoProtokube, report.ProtokubeUnreachable), Message: "from this computer: " + q.NoProtokube.Error(),
 		})

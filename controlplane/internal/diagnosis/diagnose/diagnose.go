@@ -39,6 +39,9 @@ type subject struct {
 	etcd []finding
 }
 
+// inherited reports whether the machine is still as kOps set it up, so that only its Node tells how it is.
+func (s *subject) inherited() bool { return s.Fingerprint == cloud.Inherited && s.latest == nil }
+
 func (s *subject) controls() bool {
 	return s.Role == nodeconfig.ControlPlane || s.Role == nodeconfig.APIServer
 }

@@ -19,6 +19,9 @@ import (
 // phaseUnknown is the phase of a machine that has reported before, and does not now.
 const phaseUnknown report.Phase = "Unknown"
 
+// phaseKops is that of a machine in an adopted cluster that has no nodeup of Keelson's yet.
+const phaseKops report.Phase = "kOps"
+
 // Instance is one machine in a listing.
 type Instance struct {
 	ID       string             `json:"id"`
@@ -108,6 +111,9 @@ func listInstances(machines []Machine, changes []*planner.Change) []Instance {
 		i.ID, i.Node, i.Group, i.Role, i.State, i.Address, i.Zone = m.ID, m.Node, m.Group, m.Role, m.State, m.Address, m.Zone
 		if i.Revision, i.Phase = m.Report.Applied, report.Phase(clean(string(m.Report.Phase))); i.Phase != "" && (!m.Current || m.State != cloud.Running) {
 			i.Phase = phaseUnknown
+		}
+		if i.Phase == "" && m.Fingerprint == cloud.Inherited {
+			i.Phase = phaseKops
 		}
 		i.RebootWanted = m.Report.WhyReboot()
 		if p := m.Problem; p != nil {

@@ -43,6 +43,9 @@ func (q *diagnosis) examine(s *subject) {
 		return
 	case s.Role == nodeconfig.Bastion:
 		return
+	case s.inherited():
+		q.checkNode(s)
+		return
 	// The console is newer than even a recent copy in the store.
 	case s.latest.current() && !q.Consoles[s.ID].State.Cause.Has(report.StopsReports):
 		q.readReport(s)

@@ -79,7 +79,7 @@ func (q *diagnosis) checkNode(s *subject) {
 	case !registered:
 		// nodeup has seen it registered. When it went is not known, and today's nodeup is about to bring it back.
 		f = s.finding(report.Problem{Cause: report.NodeDeleted, Message: "the API has no such Node"}, "")
-		f.Waiting = s.latest.Report.API != nil || q.Now.Sub(s.PoweredOn()) < bootTime
+		f.Waiting = s.latest != nil && s.latest.Report.API != nil || q.Now.Sub(s.PoweredOn()) < bootTime
 	case node.Problem != nil:
 		f = s.finding(*node.Problem, "")
 	case node.ByRoll && !q.Locked:

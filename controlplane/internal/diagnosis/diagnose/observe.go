@@ -118,7 +118,7 @@ func (o *Observer) groups(ctx context.Context) ([]cloud.GroupStatus, error) {
 func (e *Evidence) silentMachines() []cloud.Machine {
 	reports := e.latestReports()
 	machines := slices.DeleteFunc(e.machines(reports), func(m cloud.Machine) bool {
-		return m.State != cloud.Running || m.Role == nodeconfig.Bastion ||
+		return m.State != cloud.Running || m.Role == nodeconfig.Bastion || m.Fingerprint == cloud.Inherited && reports[m.ID] == nil ||
 			reports[m.ID].current() && (e.NoProtokube == nil || m.Role != nodeconfig.ControlPlane)
 	})
 	slices.SortFunc(machines, func(a, b cloud.Machine) int { return cmp.Or(a.Launched.Compare(b.Launched), cmp.Compare(a.ID, b.ID)) })

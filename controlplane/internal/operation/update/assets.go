@@ -31,6 +31,19 @@ func Assets(ctx context.Context, c *access.Cluster, set *cluster.Set) (inventory
 	return inventory, err
 }
 
+// AddonNames returns those of the addons that Keelson picks for a spec. It downloads nothing.
+func AddonNames(ctx context.Context, c *access.Cluster, set *cluster.Set) ([]string, error) {
+	u, in, err := inspect(ctx, c, set)
+	if err != nil {
+		return nil, err
+	}
+	addons, err := u.chartInput(in)
+	if err != nil {
+		return nil, err
+	}
+	return chart.Names(ctx, addons)
+}
+
 // ExportBundle writes what an update of this spec would take from the cache: its bundle, and its charts.
 func ExportBundle(ctx context.Context, w io.Writer, c *access.Cluster, set *cluster.Set, arch string) (images.Transfer, error) {
 	u, in, err := inspect(ctx, c, set)

@@ -45,8 +45,8 @@ type notAsked struct{ error }
 
 // Deletable fails if deleting the cluster would have to go by a damaged store, or keep backups without their keys.
 func Deletable(ctx context.Context, c *access.Cluster, opts DeleteOptions) error {
-	if c.Record.Deleting {
-		return nil
+	if err := c.Env.Ours(c.Record); err != nil || c.Record.Deleting {
+		return err
 	}
 	health, err := c.Health(ctx)
 	switch {
@@ -184,7 +184,7 @@ func emptyStore(ctx context.Context, c *access.Cluster, opts DeleteOptions) erro
 		}
 	}
 	if !c.Record.Deleting {
-		if err := markDeleting(ctx, c); err != nil {
+		if err := MarkDeleting(ctx, c); err != nil {
 			return err
 		}
 	}
@@ -213,8 +213,8 @@ func emptyStore(ctx context.Context, c *access.Cluster, opts DeleteOptions) erro
 	return c.State.Record().Purge(ctx)
 }
 
-// markDeleting records that the objects which go missing from now on are meant to. It also replaces a damaged record.
-func markDeleting(ctx context.Context, c *access.Cluster) error {
+// MarkDeleting records that the objects which go missing from now on are meant to. It also replaces a damaged record.
+func MarkDeleting(ctx context.Context, c *access.Cluster) error {
 	stored, err := state.Load(ctx, state.Open(c.Env.Store, c.Record.Name).Store, state.RecordKey)
 	if err != nil {
 		return err

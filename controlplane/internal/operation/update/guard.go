@@ -125,7 +125,7 @@ func (u *Update) refusals(ctx context.Context, now guard.Cluster, next *state.Re
 		}
 	}
 	if u.Previous == nil {
-		return refusals, nil
+		return append(refusals, u.refuseOldEtcd(next)...), nil
 	}
 	for _, refusal := range now.Check(next) {
 		refusals = append(refusals, refusal)
@@ -146,6 +146,16 @@ func (u *Update) refusals(ctx context.Context, now guard.Cluster, next *state.Re
 		}
 	}
 	return refusals, nil
+}
+
+// refuseOldEtcd lets only an adopted cluster start on etcd 3.5, which it must keep until kOps can no longer have it back.
+func (u *Update) refuseOldEtcd(next *state.Revision) (refusals []error) {
+	for i, etcd := range next.Cluster.Spec.EtcdClusters {
+		if etcd.Version != "" && versions.Older(etcd.Version, "3.6.0") && u.cluster.Record.Adoption == nil {
+			refusals = append(refusals, fmt.Errorf("spec.etcdClusters[%d].version: a new cluster needs etcd 3.6 or later; delete this line", i))
+		}
+	}
+	return refusals
 }
 
 func guardSkew(running, next state.Group) error {

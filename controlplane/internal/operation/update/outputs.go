@@ -40,6 +40,9 @@ func StoreOutputs(ctx context.Context, c *access.Cluster, infra cloud.Infra) err
 	if err != nil {
 		return err
 	}
+	if record.Adoption != nil {
+		outputs.Volumes = nil // Its etcd has formed already, so no volume gets a permit.
+	}
 	if err := c.State.PermitEtcdFrom(ctx, record.UID, outputs.Volumes, restores); err != nil {
 		return fmt.Errorf("permit etcd to form: %w", err)
 	}

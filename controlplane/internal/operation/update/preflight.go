@@ -28,7 +28,7 @@ func Preflight(ctx context.Context, c *access.Cluster, set *cluster.Set) (cloud.
 	}
 	// The first revision is published before the first resource is made. A store that cannot be read is Prepare's to report.
 	assignments, _, err := c.State.Assignments().GetOrZero(ctx)
-	in := intent(set, err == nil && assignments.Published == 0)
+	in := Intent(set, err == nil && assignments.Published == 0)
 	var checks []cloud.Check
 	if can.Preflight != nil {
 		checks = can.Preflight(in)
@@ -59,7 +59,8 @@ func warnOpen(open []cloud.Opening, found *cloud.Findings) {
 	}
 }
 
-func intent(set *cluster.Set, isNew bool) cloud.Intent {
+// Intent returns what a spec asks of a cloud, as far as it says by itself.
+func Intent(set *cluster.Set, isNew bool) cloud.Intent {
 	in := cloud.Intent{Model: cloud.Model{SSHKeys: set.SSHKeys}, New: isNew}
 	for _, g := range set.Groups {
 		in.Groups = append(in.Groups, cloud.Group{

@@ -37,7 +37,7 @@ func (u *Update) compile(ctx context.Context, set *cluster.Set) (*Update, error)
 	if err := u.open(ctx, set, false); err != nil {
 		return nil, err
 	}
-	in := compile.Input{Set: set, UID: c.Record.UID}
+	in := compile.Input{Set: set, UID: c.Record.UID, Adoption: c.Record.Adoption}
 	for _, resolve := range []func(context.Context, *compile.Input) error{u.resolveCloud, u.resolveSecrets, u.resolveAssets, u.resolveAddons} {
 		if err := resolve(ctx, &in); err != nil {
 			return nil, err

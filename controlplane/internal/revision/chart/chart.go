@@ -66,13 +66,16 @@ type rendering struct {
 	addons  []*addon
 	images  []string // as they were before relocate
 	secrets []upstream.NeededSecret
+	// picked names all that Keelson would install, and namesOnly leaves them all alone.
+	picked    []string
+	namesOnly bool
 }
 
 // Render returns the bootstrap channel and its manifests, by file name. The same input gives the
 // same bytes. The files may hold Secrets, so no plan or dump may show their content.
 func Render(ctx context.Context, in Input) (map[string][]byte, error) {
 	r := &rendering{Input: in}
-	for _, step := range []func(context.Context) error{r.addOwn, r.addManaged, r.addUsers, r.patch, r.checkSecrets} {
+	for _, step := range []func(context.Context) error{r.addOwn, r.addManaged, r.checkUnmanaged, r.addUsers, r.patch, r.checkSecrets} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
@@ -128,7 +131,7 @@ func (r *rendering) addOwn(context.Context) error {
 		{"limit-range", true, builtin.LimitRange},
 		{"cluster-objects", true, func() ([]*unstructured.Unstructured, error) { return manifest.Decode(r.Objects) }},
 	} {
-		if !own.wanted {
+		if !own.wanted || own.name != "cluster-objects" && r.leavesAlone(own.name) {
 			continue
 		}
 		objects, err := own.objects()
@@ -167,6 +170,7 @@ func (r *rendering) files() (map[string][]byte, error) {
 	files := map[string][]byte{}
 	file := channel.Addons{Kind: channel.Kind, Metadata: channel.Metadata{Name: "bootstrap"}}
 	for _, a := range r.addons {
+		a.DependsOn = slices.DeleteFunc(slices.Clone(a.DependsOn), r.unmanaged)
 		for _, name := range a.DependsOn {
 			if r.find(name) == nil && len(Channels(r.Cluster)) == 0 {
 				return nil, fmt.Errorf("addon %s depends on %s, which the cluster does not have", a.Name, name)

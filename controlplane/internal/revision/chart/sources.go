@@ -47,11 +47,14 @@ func (r *rendering) addManaged(ctx context.Context) error {
 	for i, release := range releases {
 		managed = slices.Insert(managed, i, source{Addon: cloud.Addon{Addon: release.Addon, Patches: release.Patches}, crdChart: release.CRDChart})
 		r.images = append(r.images, release.Images...)
-		if release.Secret.Name != "" {
+		if release.Secret.Name != "" && !r.unmanaged(release.Name) {
 			r.secrets = append(r.secrets, release.Secret)
 		}
 	}
 	for _, from := range managed {
+		if r.leavesAlone(from.Name) {
+			continue
+		}
 		if from.Chart != "" && r.Repository != "" {
 			from.Chart, from.Repository = path.Base(from.Chart), r.Repository
 		} else if dir := r.Bundled[from.Name]; dir != "" {

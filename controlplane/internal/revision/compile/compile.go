@@ -33,6 +33,8 @@ type Input struct {
 	Encryption nodeconfig.SecretRef
 	// Credentials is the registries' secret, if there is one.
 	Credentials *nodeconfig.SecretRef
+	// Adoption is set if the cluster was kOps'.
+	Adoption *state.Adoption
 	// Addons are the files of the bootstrap channel.
 	Addons map[string][]byte
 }

@@ -13,7 +13,12 @@ func (in *Input) etcdClusters() []state.EtcdCluster {
 		for _, m := range e.Members {
 			members[m.Name] = m.InstanceGroup
 		}
+		var layout *state.EtcdLayout
+		if in.Adoption != nil {
+			layout = new(in.Adoption.Etcd[e.Name])
+		}
 		clusters[e.Name] = state.EtcdCluster{
+			Layout:              layout,
 			Name:                e.Name,
 			Members:             members,
 			BackupInterval:      time.Duration(e.Manager.BackupInterval),

@@ -70,6 +70,9 @@ func (in *Input) control(role spec.Role) *nodeconfig.Control {
 		Encryption: in.Encryption,
 	}
 	control.APIServer.Image = in.image(control.APIServer.Image, in.Bundle.Images.APIServer)
+	if in.Adoption != nil {
+		control.APIServer.Annotations = in.Adoption.Annotations
+	}
 	if role != spec.RoleControlPlane {
 		return control
 	}

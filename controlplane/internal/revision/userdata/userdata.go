@@ -8,8 +8,10 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"io"
 	"mime"
 	"mime/multipart"
+	"net/mail"
 	"net/textproto"
 	"strings"
 
@@ -67,6 +69,29 @@ func Join(script []byte, parts []spec.UserData) ([]byte, error) {
 // at every boot, and the script ends at once when it has finished before.
 func JoinResumable(script []byte, parts []spec.UserData) ([]byte, error) {
 	return encode(append([]spec.UserData{{Name: scriptName, Type: "text/x-shellscript-per-boot", Content: string(script)}}, parts...))
+}
+
+// ScriptOf returns the script that Join was given, without the user's parts.
+func ScriptOf(userData []byte) ([]byte, error) {
+	if bytes.HasPrefix(userData, []byte("#!")) {
+		return userData, nil
+	}
+	message, err := mail.ReadMessage(bytes.NewReader(userData))
+	if err != nil {
+		return nil, err
+	}
+	_, params, err := mime.ParseMediaType(message.Header.Get("Content-Type"))
+	if err != nil {
+		return nil, err
+	}
+	part, err := multipart.NewReader(message.Body, params["boundary"]).NextRawPart()
+	if err != nil {
+		return nil, err
+	}
+	if part.Header.Get("Content-Transfer-Encoding") == "base64" {
+		return io.ReadAll(base64.NewDecoder(base64.StdEncoding, part))
+	}
+	return io.ReadAll(part)
 }
 
 func encode(parts []spec.UserData) ([]byte, error) {

@@ -76,13 +76,18 @@ func (c *checker) checkMembers(p place, etcd spec.EtcdCluster, groups map[string
 var managedEnv = regexp.MustCompile(`^ETCD_(NAME|DATA_DIR|WAL_DIR|FORCE_NEW_CLUSTER|CONFIG_FILE|INITIAL_(CLUSTER|ADVERTISE).*|` +
 	`(LISTEN|ADVERTISE)_(CLIENT|PEER)_URLS|(PEER_)?(CERT_FILE|KEY_FILE|TRUSTED_CA_FILE|CLIENT_CERT_AUTH))$`)
 
+// OldestEtcd is for a cluster that was adopted on 3.5. Earlier releases can have removed members come back in an upgrade to 3.6.
+const OldestEtcd = "3.5.26"
+
 func checkEtcdSettings(p place, etcd *spec.EtcdCluster) {
 	if etcd.Version != "" {
 		if v, err := semver.Parse(strings.TrimPrefix(etcd.Version, "v")); err != nil {
 			p.at("version").errorf("%q is not a full release such as 3.6.5", etcd.Version)
-		} else if v.LT(semver.Version{Major: 3, Minor: 6}) {
+		} else if v.LT(semver.MustParse(OldestEtcd)) {
 			p.at("version").unsupportedf("etcd before 3.6; delete this line to get the release that Keelson pins, or run `keelson edit cluster --unset '%s'`", p.at("version").path)
 			etcd.Version = ""
+		} else if v.Minor < 6 {
+			p.at("version").warnf("only a cluster that was adopted on etcd 3.5 may have it; set a release of 3.6 here, and roll")
 		}
 	}
 	if etcd.Image != "" && etcd.Version == "" {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 
-	"github.com/keelson/keelson/internal/cloud/aws/names"
 	"github.com/keelson/keelson/internal/cloud/aws/platform"
 	"github.com/keelson/keelson/internal/cloud/aws/policy"
 	"github.com/keelson/keelson/internal/cloud/naming"
@@ -88,6 +87,11 @@ func (b *builder) addProvider(issuer, providerARN string, documents *ref) *ref {
 	})
 }
 
+// accountKey is that of a service account's role. No tag holds a *.
+func accountKey(namespace, name string) string {
+	return naming.Fit(name+"."+strings.ReplaceAll(namespace, "*", "_")+".sa", maxTagValue)
+}
+
 // addServiceAccounts publishes the keys of service-account tokens, and gives service accounts their roles.
 func (b *builder) addServiceAccounts() {
 	if b.issuerURL == "" {
@@ -101,7 +105,7 @@ func (b *builder) addServiceAccounts() {
 	}
 	roles := map[string]*role{}
 	roleOf := func(namespace, name string) *role {
-		key := name + "." + strings.ReplaceAll(namespace, "*", "_") + ".sa" // no tag holds a *
+		key := accountKey(namespace, name)
 		if roles[key] == nil {
 			trust := policy.Statement{Effect: "Allow", Action: policy.List{"sts:AssumeRoleWithWebIdentity"}, Principal: map[string]policy.List{"Federated": {providerARN}}}
 			operator := "StringEquals"
@@ -109,7 +113,7 @@ func (b *builder) addServiceAccounts() {
 				operator = "StringLike"
 			}
 			roles[key] = &role{
-				key: naming.Fit(key, maxTagValue), Name: names.AccountRole(b.ref.Name, namespace, name), needs: []*ref{need}, Inline: map[string][]json.RawMessage{},
+				key: key, Name: b.accountRoleName(namespace, name), needs: []*ref{need}, Inline: map[string][]json.RawMessage{},
 				Trust: trust.If(operator, issuer+":sub", "system:serviceaccount:"+namespace+":"+name),
 			}
 		}
@@ -117,7 +121,7 @@ func (b *builder) addServiceAccounts() {
 	}
 	if b.spec.IAM.UseServiceAccountExternalPermissions {
 		for _, account := range platform.Accounts(b.ref.Spec, b.partition) {
-			roleOf(account.Namespace, account.Name).Inline["keelson"] = encoded(account.Statements...)
+			roleOf(account.Namespace, account.Name).Inline[ownPolicy] = encoded(account.Statements...)
 		}
 	}
 	for _, account := range b.spec.IAM.ServiceAccountExternalPermissions {

@@ -11,7 +11,6 @@ import (
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
 	"github.com/keelson/keelson/internal/cloud"
-	"github.com/keelson/keelson/internal/cloud/aws/names"
 	"github.com/keelson/keelson/internal/cloud/firewall"
 	"github.com/keelson/keelson/internal/cloud/resource"
 	"github.com/keelson/keelson/internal/stored/nodeconfig"
@@ -153,7 +152,7 @@ func mappingText(m elbtypes.SubnetMapping) string {
 }
 
 func (b *builder) addBalancer(lb *balancer) *ref {
-	lb.Name, lb.Subnets = names.Balancer(b.ref.Name, lb.key), map[string][]placement{}
+	lb.Name, lb.Subnets = b.balancerName("load-balancer", lb.key), map[string][]placement{}
 	needs := slices.Concat(lb.SecurityGroups, each(lb.Listeners, func(l listener) *ref { return l.Target }))
 	for zone, subnets := range homes(b.spec, lb.Public, lb.placed) {
 		for _, s := range subnets {

@@ -21,10 +21,12 @@ import (
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	classic "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
+	"github.com/aws/aws-sdk-go-v2/service/eventbridge"
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	"github.com/aws/aws-sdk-go-v2/service/route53"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/servicequotas"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
@@ -52,6 +54,8 @@ type cluster struct {
 	ssm         *ssm.Client
 	sts         *sts.Client
 	quotas      *servicequotas.Client
+	queues      *sqs.Client
+	events      *eventbridge.Client
 
 	// chosen maps the ID of each resource to the cloud's ID of what this process took for it.
 	chosen sync.Map
@@ -78,7 +82,7 @@ func (*Provider) Connect(ctx context.Context, ref cloud.Ref) (cloud.Infra, error
 	}
 	c.ec2, c.autoscaling, c.elb, c.iam = ec2.NewFromConfig(cfg), autoscaling.NewFromConfig(cfg), elb.NewFromConfig(cfg), iam.NewFromConfig(cfg)
 	c.classic, c.route53, c.ssm, c.sts = classic.NewFromConfig(cfg), route53.NewFromConfig(cfg), ssm.NewFromConfig(cfg), sts.NewFromConfig(cfg)
-	c.quotas = servicequotas.NewFromConfig(cfg)
+	c.quotas, c.queues, c.events = servicequotas.NewFromConfig(cfg), sqs.NewFromConfig(cfg), eventbridge.NewFromConfig(cfg)
 	return c, nil
 }
 
@@ -159,14 +163,14 @@ func (c *cluster) Platform(ctx context.Context) (cloud.Platform, error) {
 		return cloud.Platform{}, err
 	}
 	in.RoleARN = func(namespace, name string) string {
-		return "arn:" + c.partition + ":iam::" + account + ":role/" + names.AccountRole(c.ref.Name, namespace, name)
+		return "arn:" + c.partition + ":iam::" + account + ":role/" + c.accountRoleName(namespace, name)
 	}
 	return platform.Describe(in)
 }
 
 // Capabilities implements cloud.Infra.
 func (c *cluster) Capabilities() cloud.Capabilities {
-	return cloud.Capabilities{Exposure: c.exposure, Unwanted: c.unwanted, PublishKeys: c.publishKeys, SSHUser: c.sshUser, Bastion: c.bastionName, Balancer: c, Preflight: c.preflight}
+	return cloud.Capabilities{Exposure: c.exposure, Unwanted: c.unwanted, PublishKeys: c.publishKeys, SSHUser: c.sshUser, Bastion: c.bastionName, Balancer: c, Adopter: c, Preflight: c.preflight}
 }
 
 // Outputs implements cloud.Infra.

@@ -145,10 +145,13 @@ func (c *cluster) compareDocuments(ctx context.Context, d *resource.Diff, locati
 		if err != nil {
 			return fmt.Errorf("read the discovery store %s: %w", location, err)
 		}
-		if have != nil && owner != c.ref.UID {
+		from := digest(have)
+		if have != nil && owner == "" && c.inheriting() {
+			from += ", of kOps"
+		} else if have != nil && owner != c.ref.UID {
 			return fmt.Errorf("%s/%s is not this cluster's; delete it, or use another discoveryStore", location, name)
 		}
-		d.Update(name, digest(have), digest(wanted[name]), func(ctx context.Context) error { return c.publish(ctx, place, name, wanted[name]) })
+		d.Update(name, from, digest(wanted[name]), func(ctx context.Context) error { return c.publish(ctx, place, name, wanted[name]) })
 	}
 	return err
 }

@@ -86,7 +86,7 @@ func pickZone(zones []dnstypes.HostedZone, s *spec.ClusterSpec, name string) (dn
 type record struct {
 	// address is the A or CNAME record, and owner the TXT record that holds a cluster's UID. They change together.
 	address, owner *dnstypes.ResourceRecordSet
-	// ipv6 is the AAAA record, which counts only in a cluster with IPv6.
+	// ipv6 is the AAAA record, which counts only in a cluster with IPv6, or as the alias that kOps writes in any.
 	ipv6 *dnstypes.ResourceRecordSet
 	ours bool
 }
@@ -106,7 +106,7 @@ func (c *cluster) readRecord(ctx context.Context, zone, name string) (r record, 
 				more = false
 			case s.Type == dnstypes.RRTypeA || s.Type == dnstypes.RRTypeCname:
 				r.address = &s
-			case s.Type == dnstypes.RRTypeAaaa && cloud.HasIPv6(c.spec):
+			case s.Type == dnstypes.RRTypeAaaa && (cloud.HasIPv6(c.spec) || c.ref.Inherited.Names != nil && s.AliasTarget != nil):
 				r.ipv6 = &s
 			case s.Type == dnstypes.RRTypeTxt:
 				r.owner, r.ours = &s, len(s.ResourceRecords) == 1 && val(s.ResourceRecords[0].Value) == c.ownerText()
@@ -140,7 +140,9 @@ func (b *builder) addRecords(balancers map[string]*ref) {
 	for _, key := range slices.Sorted(maps.Keys(wanted)) {
 		for _, name := range wanted[key] {
 			zone := b.zoneOf[name]
-			b.addRecord(zoneID(zone), name, balancers[key])
+			if !slices.Contains(b.ref.Inherited.HeldNames, name) {
+				b.addRecord(zoneID(zone), name, balancers[key])
+			}
 			if val(zone.Config).PrivateZone && b.networkID == "" && !linked[zoneID(zone)] {
 				linked[zoneID(zone)] = true
 				b.addNoted(b.zoneLinks, zoneID(zone), b.vpc)
@@ -156,7 +158,8 @@ func (b *builder) addRecord(zone, name string, balancer *ref) {
 
 func (c *cluster) readOwnRecord(ctx context.Context, zone, name string) (record, error) {
 	have, err := c.readRecord(ctx, zone, name)
-	if err == nil && !have.ours && (have.address != nil || have.ipv6 != nil || have.owner != nil) {
+	_, inherited := c.ref.Inherited.Claims[inheritedRecord+"/"+zone+"/"+name]
+	if err == nil && !have.ours && (!inherited || have.owner != nil) && (have.address != nil || have.ipv6 != nil || have.owner != nil) {
 		err = fmt.Errorf("%s has a record in the zone %s that is not this cluster's; delete it, or use another name", name, zone)
 	}
 	return have, err
@@ -174,6 +177,9 @@ func (c *cluster) recordKind(balancers *kind[*balancer, elbtypes.LoadBalancer]) 
 		lb, err := find(ctx, c, balancers, w.Target.key)
 		target := val(lb).item
 		from := canonical(val(val(val(have.address).AliasTarget).DNSName))
+		if !have.ours && from != "" {
+			from += ", of kOps"
+		}
 		d.Update("alias", from, cmp.Or(canonical(val(target.DNSName)), w.Target.String()), func(ctx context.Context) error {
 			return c.changeRecords(ctx, zone, dnstypes.ChangeActionUpsert,
 				&dnstypes.ResourceRecordSet{Name: &name, Type: dnstypes.RRTypeA, AliasTarget: &dnstypes.AliasTarget{

@@ -93,7 +93,7 @@ func (c *cluster) balancerKind() *kind[*balancer, elbtypes.LoadBalancer] {
 			}
 			return val(out.LoadBalancers[0].LoadBalancerArn), nil
 		},
-		compare: c.compareBalancer,
+		compare: c.compareBalancer, share: c.shareBalancer,
 	}
 }
 

@@ -76,6 +76,9 @@ func (c *cluster) Groups(ctx context.Context) ([]cloud.GroupStatus, error) {
 				continue
 			}
 			m := control.Machine(i.item)
+			if m.Fingerprint == "" && c.inheriting() {
+				m.Group, m.Role, m.Fingerprint = status.Name, status.Role, cloud.Inherited
+			}
 			if slices.Contains(members, m.ID) && !slices.Contains(live, m.ID) {
 				m.State = cloud.Terminating // while the hook holds it, EC2 calls it running
 			}

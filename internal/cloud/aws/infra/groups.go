@@ -44,19 +44,25 @@ func (t tags) group(name string) []astypes.Tag {
 
 // describeGroups lists the cluster's groups, or the one with a key.
 func (c *cluster) describeGroups(ctx context.Context, key string, instances bool) ([]found[astypes.AutoScalingGroup], error) {
+	listed, err := c.listGroups(ctx, key, instances)
+	return slices.DeleteFunc(claimed(c, "group", listed), func(g found[astypes.AutoScalingGroup]) bool {
+		return !c.made(g.tags) || key != "" && g.tags[tagKey] != key
+	}), err
+}
+
+func (c *cluster) listGroups(ctx context.Context, key string, instances bool) ([]found[astypes.AutoScalingGroup], error) {
 	type f = found[astypes.AutoScalingGroup]
 	in := &autoscaling.DescribeAutoScalingGroupsInput{
-		IncludeInstances: &instances, Filters: []astypes.Filter{{Name: new("tag:" + names.TagUID), Values: []string{c.ref.UID}}},
+		IncludeInstances: &instances, Filters: *recast[[]astypes.Filter](c.mine()),
 	}
-	if key != "" {
+	if key != "" && !c.inheriting() {
 		in.Filters = append(in.Filters, astypes.Filter{Name: new("tag:" + tagKey), Values: []string{key}})
 	}
-	listed, err := all(ctx, autoscaling.NewDescribeAutoScalingGroupsPaginator(c.autoscaling, in), func(page *autoscaling.DescribeAutoScalingGroupsOutput) []f {
+	return all(ctx, autoscaling.NewDescribeAutoScalingGroupsPaginator(c.autoscaling, in), func(page *autoscaling.DescribeAutoScalingGroupsOutput) []f {
 		return each(page.AutoScalingGroups, func(g astypes.AutoScalingGroup) f {
 			return f{item: g, id: val(g.AutoScalingGroupName), tags: groupTags(g)}
 		})
 	})
-	return slices.DeleteFunc(listed, func(g f) bool { return !c.made(g.tags) || key != "" && g.tags[tagKey] != key }), err
 }
 
 // inUseByMachines names the kinds that stay until the machines are gone, or that their controllers would make again.
@@ -78,16 +84,8 @@ func (c *cluster) groupKind() *kind[groupSpec, astypes.AutoScalingGroup] {
 	type f = found[astypes.AutoScalingGroup]
 	return &kind[groupSpec, astypes.AutoScalingGroup]{
 		name: "group", uses: inUseByMachines,
-		load: func(ctx context.Context) ([]f, error) { return c.describeGroups(ctx, "", false) },
-		retag: func(ctx context.Context, name string, set tags, unset []string) error {
-			if len(unset) > 0 {
-				list := each(unset, func(key string) astypes.Tag {
-					return astypes.Tag{Key: &key, ResourceId: &name, ResourceType: new("auto-scaling-group")}
-				})
-				return only(c.autoscaling.DeleteTags(ctx, &autoscaling.DeleteTagsInput{Tags: list}))
-			}
-			return only(c.autoscaling.CreateOrUpdateTags(ctx, &autoscaling.CreateOrUpdateTagsInput{Tags: set.group(name)}))
-		},
+		load:  func(ctx context.Context) ([]f, error) { return c.describeGroups(ctx, "", false) },
+		retag: c.retagGroup, share: c.shareGroup,
 		remove: func(ctx context.Context, g f) error {
 			left, err := c.describeGroups(ctx, g.tags[tagKey], false)
 			if err == nil && len(left) > 0 && left[0].item.Status == nil {
@@ -130,6 +128,16 @@ func (c *cluster) groupKind() *kind[groupSpec, astypes.AutoScalingGroup] {
 	}
 }
 
+func (c *cluster) retagGroup(ctx context.Context, name string, set tags, unset []string) error {
+	if len(unset) > 0 {
+		list := each(unset, func(key string) astypes.Tag {
+			return astypes.Tag{Key: &key, ResourceId: &name, ResourceType: new("auto-scaling-group")}
+		})
+		return only(c.autoscaling.DeleteTags(ctx, &autoscaling.DeleteTagsInput{Tags: list}))
+	}
+	return only(c.autoscaling.CreateOrUpdateTags(ctx, &autoscaling.CreateOrUpdateTagsInput{Tags: set.group(name)}))
+}
+
 func (b *builder) addGroups() {
 	keyName, keyPair := b.addKeyPair()
 	profiles := map[nodeconfig.Role]*ref{}
@@ -163,7 +171,7 @@ func (b *builder) addGroup(g cloud.Group, template *ref) {
 		t[names.TagAutoRepair] = "true"
 	}
 	// A target group's ARN is not known yet, so the ledger has its name.
-	balancers := each(b.targets[g.Role], func(r *ref) string { return names.Balancer(b.ref.Name, r.key) })
+	balancers := each(b.targets[g.Role], func(r *ref) string { return b.balancerName("target-group", r.key) })
 	targets, classics := slices.Clone(b.targets[g.Role]), []string(nil)
 	for _, lb := range s.ExternalLoadBalancers {
 		if lb.TargetGroupARN != "" {

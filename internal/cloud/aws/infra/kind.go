@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/cloud/aws/names"
 	"github.com/keelson/keelson/internal/cloud/resource"
 	"github.com/keelson/keelson/internal/engine"
@@ -26,6 +27,9 @@ type found[T any] struct {
 	inUse bool
 	// proof replaces the usual one, for what cannot carry tags.
 	proof string
+	// claim is set if it is inherited. tags then has those that it counts as having, and carried those that it does.
+	claim   *cloud.Claim
+	carried tags
 }
 
 // kind lists, creates, updates and removes one kind of resource. All resources of a run share its listing.
@@ -44,6 +48,8 @@ type kind[W, T any] struct {
 	// run after a killed one takes the same path as any other.
 	create  func(ctx context.Context, w W, t tags) (id string, err error)
 	compare func(ctx context.Context, d *resource.Diff, w W, have T) error
+	// share stands in for compare on an inherited one, while the cluster can be given back. It only adds, or undoes that.
+	share func(ctx context.Context, d *resource.Diff, w W, have found[T]) error
 	// precious means that a duplicate is an error, and is never removed for being one.
 	precious bool
 
@@ -78,7 +84,7 @@ func (k *kind[W, T]) idOf(key string) engine.ID { return engine.ID(k.name + "/" 
 // made returns, by key, all of a kind that Keelson made for the cluster. Several calls take no idempotency
 // token, so a lost answer or a late listing can leave two under one key; the one to keep comes first.
 func made[W, T any](ctx context.Context, c *cluster, k *kind[W, T]) (map[string][]found[T], error) {
-	listed, err := k.list(ctx)
+	listed, err := listed(ctx, c, k)
 	byKey := map[string][]found[T]{}
 	for _, f := range listed {
 		if c.made(f.tags) {

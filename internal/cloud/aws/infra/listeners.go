@@ -9,7 +9,6 @@ import (
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
 	"github.com/keelson/keelson/internal/cloud"
-	"github.com/keelson/keelson/internal/cloud/aws/names"
 	"github.com/keelson/keelson/internal/cloud/resource"
 	"github.com/keelson/keelson/internal/stored/nodeconfig"
 )
@@ -39,11 +38,15 @@ func listenerText(protocol elbtypes.ProtocolEnum, target, certificate, policy st
 	return fmt.Sprintf("TLS to %s, with %s and %s", target, certificate, policy)
 }
 
-func (c *cluster) compareListeners(ctx context.Context, d *resource.Diff, balancer *string, wanted []listener) error {
+// compareListeners looks only at the given ports, if there are any.
+func (c *cluster) compareListeners(ctx context.Context, d *resource.Diff, balancer *string, wanted []listener, ports ...int) error {
 	listed, err := all(ctx, elb.NewDescribeListenersPaginator(c.elb, &elb.DescribeListenersInput{LoadBalancerArn: balancer}),
 		func(page *elb.DescribeListenersOutput) []elbtypes.Listener { return page.Listeners })
 	if err != nil {
 		return err
+	}
+	if ports != nil {
+		listed = slices.DeleteFunc(listed, func(l elbtypes.Listener) bool { return !slices.Contains(ports, int(val(l.Port))) })
 	}
 	have, arns := map[int]string{}, map[int]*string{}
 	for _, l := range listed {
@@ -83,7 +86,7 @@ func (b *builder) addTargetGroup(balancer, purpose string, l cloud.Listener, tls
 	if tls {
 		protocol = elbtypes.ProtocolEnumTls
 	}
-	name := names.Balancer(b.ref.Name, key)
+	name := b.balancerName("target-group", key)
 	check := elb.ModifyTargetGroupInput{
 		HealthCheckProtocol: elbtypes.ProtocolEnumTcp, HealthCheckPort: new("traffic-port"), HealthCheckIntervalSeconds: new(int32(10)),
 		HealthyThresholdCount: new(int32(2)), UnhealthyThresholdCount: new(int32(2)), HealthCheckTimeoutSeconds: new(int32(5)),

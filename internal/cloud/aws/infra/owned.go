@@ -19,6 +19,8 @@ import (
 type holding struct {
 	cloud.Owned
 	kind, uses, cloudID string
+	// claim is set if it is inherited.
+	claim *cloud.Claim
 }
 
 // inventory gathers holdings from listings that run side by side.
@@ -38,7 +40,7 @@ func gather[W, T any](inv *inventory, k *kind[W, T], claim func(found[T]) (cloud
 		if err != nil {
 			return err
 		}
-		listed, err := k.list(ctx)
+		listed, err := listed(ctx, inv.cluster, k)
 		inv.mu.Lock()
 		defer inv.mu.Unlock()
 		for _, f := range listed {
@@ -55,7 +57,7 @@ func gather[W, T any](inv *inventory, k *kind[W, T], claim func(found[T]) (cloud
 			if ours {
 				var window resource.RetryWindow
 				o.Remove = func(ctx context.Context) error { return classify(k.remove(ctx, f), &window, nil) }
-				inv.holdings = append(inv.holdings, holding{o, k.name, k.uses, f.id})
+				inv.holdings = append(inv.holdings, holding{o, k.name, k.uses, f.id, f.claim})
 			}
 		}
 		return err
@@ -95,6 +97,7 @@ func (c *cluster) Owned(ctx context.Context) ([]cloud.Owned, error) {
 	}
 	inv.gatherMade(k)
 	inv.gatherIndirect(k, vpc)
+	inv.gatherLeftovers()
 	if err := together(ctx, inv.lists...); err != nil {
 		return nil, err
 	}
@@ -105,10 +108,13 @@ func (c *cluster) Owned(ctx context.Context) ([]cloud.Owned, error) {
 func (c *cluster) unwanted(ctx context.Context, wanted map[engine.ID]bool) ([]cloud.Owned, error) {
 	inv := &inventory{cluster: c}
 	inv.gatherMade(c.built.Load().kinds)
+	if c.ref.Inherited.Stage == cloud.Clearing {
+		inv.gatherLeftovers()
+	}
 	if err := together(ctx, inv.lists...); err != nil {
 		return nil, err
 	}
-	holdings := slices.DeleteFunc(inv.holdings, func(h holding) bool { return wanted[h.ID] || h.Indirect })
+	holdings := slices.DeleteFunc(inv.holdings, func(h holding) bool { return c.stays(h, wanted[h.ID]) })
 	if !slices.ContainsFunc(holdings, func(h holding) bool { return h.kind == "subnet" || h.kind == "instance-profile" }) {
 		return ordered(holdings), nil
 	}

@@ -99,11 +99,14 @@ func (b *builder) storeStatements(r nodeconfig.Role) []policy.Statement {
 
 func (b *builder) machineRole(r nodeconfig.Role) role {
 	statements := append(b.storeStatements(r), platform.Statements(b.ref.Spec, b.partition, b.ref.UID, r)...)
+	if b.sharing() { // kOps' own policy still serves the addons, and the role has no room for their rights twice.
+		statements = append(b.storeStatements(r), platform.OwnStatements(b.ref.Spec, b.partition, b.ref.UID, r)...)
+	}
 	if r == nodeconfig.ControlPlane && slices.ContainsFunc(b.model.Groups, cloud.Group.AutoRepaired) {
 		statements = append(statements, platform.Replacing(b.ref.UID))
 	}
 	out := role{
-		key: names.Plural(r), Name: names.Role(b.ref.Name, r), Inline: map[string][]json.RawMessage{"keelson": encoded(statements...)},
+		key: names.Plural(r), Name: b.machineRoleName(r), Inline: map[string][]json.RawMessage{ownPolicy: encoded(statements...)},
 		// Only because EC2 alone may assume the role does a session's name prove an instance's ID.
 		Trust: policy.Statement{Effect: "Allow", Action: policy.List{"sts:AssumeRole"}, Principal: map[string]policy.List{"Service": {"ec2." + names.Domain(b.region)}}},
 	}

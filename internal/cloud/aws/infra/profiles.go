@@ -8,15 +8,13 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	iamtypes "github.com/aws/aws-sdk-go-v2/service/iam/types"
 
-	"github.com/keelson/keelson/internal/cloud/aws/names"
 	"github.com/keelson/keelson/internal/cloud/resource"
 	"github.com/keelson/keelson/internal/engine"
 	"github.com/keelson/keelson/internal/stored/nodeconfig"
 )
 
 func (c *cluster) machineRoleNames() []string {
-	return each([]nodeconfig.Role{nodeconfig.ControlPlane, nodeconfig.Worker, nodeconfig.APIServer, nodeconfig.Bastion},
-		func(r nodeconfig.Role) string { return names.Role(c.ref.Name, r) })
+	return each([]nodeconfig.Role{nodeconfig.ControlPlane, nodeconfig.Worker, nodeconfig.APIServer, nodeconfig.Bastion}, c.machineRoleName)
 }
 
 type profileSpec struct{ Name, Role string }

@@ -76,7 +76,12 @@ func add[W, T any](b *builder, k *kind[W, T], w want[W]) *ref {
 	if w.Name != "" {
 		b.checks = append(b.checks, func(ctx context.Context) error { return checkName(ctx, b.cluster, k, w.Name) })
 	}
-	declare(b, self, w.needs, w, resource.Lifecycle(&tagged[W, T]{c: b.cluster, kind: k, self: self}), k.stale)
+	one := &tagged[W, T]{c: b.cluster, kind: k, self: self}
+	plan := resource.Lifecycle(one)
+	if !b.mayCreate(k.name) {
+		plan = one.ifPresent(plan)
+	}
+	declare(b, self, w.needs, w, plan, k.stale)
 	return self
 }
 
@@ -107,7 +112,7 @@ func declare[W any](b *builder, self *ref, refs []*ref, w W, plan resource.Plann
 }
 
 func checkName[W, T any](ctx context.Context, c *cluster, k *kind[W, T], name string) error {
-	listed, err := k.list(ctx)
+	listed, err := listed(ctx, c, k)
 	for _, f := range listed {
 		if strings.EqualFold(f.name, name) && !c.made(f.tags) {
 			return fmt.Errorf("the %s %s exists and is not this cluster's: it lacks the tag %s=%s", k.name, f.name, names.TagUID, c.ref.UID)
@@ -139,6 +144,16 @@ func (r *tagged[W, T]) Find(ctx context.Context, w want[W]) (*found[T], error) {
 	return have, err
 }
 
+// ifPresent leaves out the creation of what does not exist.
+func (r *tagged[W, T]) ifPresent(plan resource.Planner[want[W]]) resource.Planner[want[W]] {
+	return func(ctx context.Context, w want[W]) (*engine.Change, error) {
+		if have, err := r.Find(ctx, w); have == nil {
+			return nil, err
+		}
+		return plan(ctx, w)
+	}
+}
+
 func (r *tagged[W, T]) Summary(w want[W]) ([]engine.Field, error) {
 	d := &resource.Diff{}
 	if r.kind.shows != nil {
@@ -159,8 +174,14 @@ func (r *tagged[W, T]) Create(ctx context.Context, w want[W]) (partial bool, err
 }
 
 func (r *tagged[W, T]) Compare(ctx context.Context, d *resource.Diff, w want[W], have *found[T]) error {
+	switch stage := r.c.ref.Inherited.Stage; {
+	case stage.Reversible() && have.claim != nil && r.kind.share != nil:
+		return r.kind.share(ctx, d, w.Spec, *have)
+	case stage.Reversible() && (have.claim != nil || !r.c.mayCreate(r.kind.name)):
+		return nil
+	}
 	if r.kind.retag != nil {
-		compareTags(d, have.tags, w.Tags, func(ctx context.Context, set tags, unset []string) error {
+		compareTags(d, have.actual(), w.Tags, func(ctx context.Context, set tags, unset []string) error {
 			return r.kind.retag(ctx, have.id, set, unset)
 		})
 	}

@@ -20,6 +20,9 @@ import (
 // maxInline is how many characters a role's inline policies may have together.
 const maxInline = 10240
 
+// ownPolicy names the inline policy that Keelson writes.
+const ownPolicy = "keelson"
+
 // role is an IAM role as it should be.
 type role struct {
 	key            string
@@ -43,7 +46,7 @@ func (c *cluster) roleDescription() string { return "Keelson cluster " + c.ref.U
 
 func (c *cluster) roleKind() *kind[role, iamtypes.Role] {
 	return &kind[role, iamtypes.Role]{
-		name: "role", load: c.loadRoles, remove: c.removeRole,
+		name: "role", load: c.loadRoles, remove: c.removeRole, share: c.shareRole,
 		retag: func(ctx context.Context, name string, set tags, unset []string) error {
 			if len(unset) > 0 {
 				return only(c.iam.UntagRole(ctx, &iam.UntagRoleInput{RoleName: &name, TagKeys: unset}))
@@ -85,7 +88,7 @@ func (c *cluster) loadRoles(ctx context.Context) ([]found[iamtypes.Role], error)
 	var listed []found[iamtypes.Role]
 	for _, r := range roles {
 		f := found[iamtypes.Role]{item: r, id: val(r.RoleName), name: val(r.RoleName)}
-		if val(r.Description) == c.roleDescription() || strings.HasSuffix(f.name, "."+c.ref.Name) || slices.Contains(c.machineRoleNames(), f.name) {
+		if val(r.Description) == c.roleDescription() || strings.HasSuffix(f.name, "."+c.ref.Name) || slices.Contains(c.machineRoleNames(), f.name) || c.mayHaveInherited(f.name) {
 			out, err := c.iam.GetRole(ctx, &iam.GetRoleInput{RoleName: r.RoleName})
 			if absent(err) {
 				continue
@@ -149,6 +152,27 @@ func (c *cluster) comparePolicies(ctx context.Context, d *resource.Diff, r role)
 	if err != nil {
 		return err
 	}
+	if c.sharing() && r.Inline[ownPolicy] != nil { // kOps' policy has the role's name.
+		inline = without(inline, []string{r.Name})
+	}
+	if err := c.compareInline(ctx, d, r, inline); err != nil {
+		return err
+	}
+	for _, arn := range without(attached, r.Attached) {
+		d.Update("attached", arn, "", func(ctx context.Context) error {
+			return gone(c.iam.DetachRolePolicy(ctx, &iam.DetachRolePolicyInput{RoleName: &r.Name, PolicyArn: &arn}))
+		})
+	}
+	for _, arn := range without(r.Attached, attached) {
+		d.Update("attached", "", arn, func(ctx context.Context) error {
+			return only(c.iam.AttachRolePolicy(ctx, &iam.AttachRolePolicyInput{RoleName: &r.Name, PolicyArn: &arn}))
+		})
+	}
+	return nil
+}
+
+// compareInline makes those of the role's policies that are named the wanted ones.
+func (c *cluster) compareInline(ctx context.Context, d *resource.Diff, r role, inline []string) (err error) {
 	wanted := slices.Sorted(maps.Keys(r.Inline))
 	for _, name := range without(inline, wanted) {
 		d.Update("policy", name, "", func(ctx context.Context) error {
@@ -165,16 +189,6 @@ func (c *cluster) comparePolicies(ctx context.Context, d *resource.Diff, r role)
 		text := document(r.Inline[name])
 		comparePolicy(d, "policy "+name, val(val(have).PolicyDocument), text, func(ctx context.Context) error {
 			return only(c.iam.PutRolePolicy(ctx, &iam.PutRolePolicyInput{RoleName: &r.Name, PolicyName: &name, PolicyDocument: &text}))
-		})
-	}
-	for _, arn := range without(attached, r.Attached) {
-		d.Update("attached", arn, "", func(ctx context.Context) error {
-			return gone(c.iam.DetachRolePolicy(ctx, &iam.DetachRolePolicyInput{RoleName: &r.Name, PolicyArn: &arn}))
-		})
-	}
-	for _, arn := range without(r.Attached, attached) {
-		d.Update("attached", "", arn, func(ctx context.Context) error {
-			return only(c.iam.AttachRolePolicy(ctx, &iam.AttachRolePolicyInput{RoleName: &r.Name, PolicyArn: &arn}))
 		})
 	}
 	return nil

@@ -31,6 +31,9 @@ func (b *builder) addRules(group *ref, ingress []rule) {
 	if cloud.HasIPv6(b.spec) || slices.ContainsFunc(b.spec.Subnets, func(s spec.Subnet) bool { return s.IPv6CIDR != "" }) {
 		rules = append(rules, rule{Protocol: allProtocols, Source: existing(anywhere6), Egress: true})
 	}
+	if b.ref.Inherited.Stage == cloud.Returning {
+		rules = nil
+	}
 	self := &ref{id: engine.ID("security-rules/" + group.key)}
 	b.rules[group] = self
 	if count := len(set(each(rules, rule.String))); count > maxRules {
@@ -93,6 +96,10 @@ func (c *cluster) planRules(ctx context.Context, w rulesSpec) (*engine.Change, e
 			return nil, err
 		}
 	}
+	var taken []string
+	if c.inheriting() && exists {
+		change.Action = engine.Update
+	}
 	missing := map[string]rule{}
 	for _, r := range w.Rules {
 		missing[r.String()] = r
@@ -105,9 +112,15 @@ func (c *cluster) planRules(ctx context.Context, w rulesSpec) (*engine.Change, e
 		if ours {
 			change.Action = engine.Update
 		}
+		// From the commit on, a rule of kOps' that the spec asks for is Keelson's, so that it goes when the spec no longer does.
+		stage := c.ref.Inherited.Stage
+		theirs := !ours && c.inheriting() && !stage.Reversible() && ec2Tags(r.Tags)[names.ClusterTag(c.ref.Name)] == "owned"
 		if _, wanted := missing[text]; wanted {
-			delete(missing, text)
-		} else if ours {
+			if delete(missing, text); theirs {
+				taken = append(taken, val(r.SecurityGroupRuleId))
+				change.Diff = append(change.Diff, engine.Field{Path: "owner of " + text, From: "kOps", To: "Keelson"})
+			}
+		} else if ours || theirs && stage == cloud.Clearing {
 			revoke[val(r.IsEgress)] = append(revoke[val(r.IsEgress)], val(r.SecurityGroupRuleId))
 			change.Diff = append(change.Diff, engine.Field{Path: "rule", From: text})
 		}
@@ -120,13 +133,22 @@ func (c *cluster) planRules(ctx context.Context, w rulesSpec) (*engine.Change, e
 	if len(change.Diff) == 0 {
 		return nil, nil
 	}
-	change.Apply = func(ctx context.Context) error { return c.changeRules(ctx, &id, grant, revoke) }
+	change.Apply = func(ctx context.Context) error {
+		if len(taken) > 0 {
+			if _, err := c.ec2.CreateTags(ctx, &ec2.CreateTagsInput{Resources: taken, Tags: c.ruleTags().ec2()}); err != nil {
+				return err
+			}
+		}
+		return c.changeRules(ctx, &id, grant, revoke)
+	}
 	return change, nil
 }
 
+func (c *cluster) ruleTags() tags { return tags{names.TagUID: c.ref.UID, tagKey: "rule"} }
+
 // changeRules grants before it revokes, so that a range which grows is never closed.
 func (c *cluster) changeRules(ctx context.Context, group *string, grant map[bool][]ec2types.IpPermission, revoke map[bool][]string) (err error) {
-	t := tags{names.TagUID: c.ref.UID, tagKey: "rule"}.on(ec2types.ResourceTypeSecurityGroupRule)
+	t := c.ruleTags().on(ec2types.ResourceTypeSecurityGroupRule)
 	if list := grant[false]; len(list) > 0 {
 		err = only(c.ec2.AuthorizeSecurityGroupIngress(ctx, &ec2.AuthorizeSecurityGroupIngressInput{GroupId: group, IpPermissions: list, TagSpecifications: t}))
 	}

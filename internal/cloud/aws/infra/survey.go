@@ -41,7 +41,7 @@ func (b *builder) look(ctx context.Context) error {
 // Once it exists, its own controllers make things with the name's tag and no UID. Volumes do not count:
 // those that an earlier cluster's deletion kept are meant to be used again.
 func (b *builder) refuseNamesake(ctx context.Context) error {
-	if vpc, err := b.ownNetwork(ctx, b.kinds); err != nil || vpc != "" {
+	if vpc, err := b.ownNetwork(ctx, b.kinds); err != nil || vpc != "" || b.inheriting() {
 		return err
 	}
 	vpcs, vpcErr := b.describeVPCs(ctx, b.named())

@@ -146,8 +146,13 @@ func where(pairs ...string) (filters []ec2types.Filter) {
 	return filters
 }
 
-// mine selects what has the cluster's UID.
-func (c *cluster) mine() []ec2types.Filter { return where("tag:"+names.TagUID, c.ref.UID) }
+// mine selects what has the cluster's UID, and what it is still inheriting.
+func (c *cluster) mine() []ec2types.Filter {
+	if c.inheriting() {
+		return c.named()
+	}
+	return where("tag:"+names.TagUID, c.ref.UID)
+}
 
 // named selects what has the cluster's name tag.
 func (c *cluster) named() []ec2types.Filter {

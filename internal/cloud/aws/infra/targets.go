@@ -14,7 +14,6 @@ import (
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
 	"github.com/keelson/keelson/internal/cloud"
-	"github.com/keelson/keelson/internal/cloud/aws/names"
 )
 
 // attachment is a target group or a classic balancer that is attached to an Auto Scaling group.
@@ -124,12 +123,12 @@ func (c *cluster) membershipsIn(ctx context.Context, g astypes.AutoScalingGroup,
 func (c *cluster) listenerOf(targetGroup string) string {
 	for _, balancer := range []string{innerBalancer, outerBalancer(c.spec)} {
 		for _, l := range cloud.Listeners() {
-			if targetGroup == names.Balancer(c.ref.Name, balancer+"-"+strconv.Itoa(l.Port)) {
+			if targetGroup == c.balancerName("target-group", balancer+"-"+strconv.Itoa(l.Port)) {
 				return l.Name
 			}
 		}
 	}
-	if targetGroup == names.Balancer(c.ref.Name, outerBalancer(c.spec)+"-tls") {
+	if targetGroup == c.balancerName("target-group", outerBalancer(c.spec)+"-tls") {
 		return cloud.APIListener().Name
 	}
 	return ""

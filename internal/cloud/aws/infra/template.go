@@ -108,7 +108,7 @@ func (b *builder) machineTags(g cloud.Group) tags {
 }
 
 func (b *builder) addTemplate(l launch) *ref {
-	name := names.Group(b.ref.Name, l.Name, l.Role)
+	name := b.nameOf("launch-template", l.Name, names.Group(b.ref.Name, l.Name, l.Role))
 	var err error
 	if l.userData, err = platform.UserData(l.UserData); err != nil {
 		b.refuse(fmt.Errorf("group %s: %w", l.Name, err))

@@ -31,8 +31,11 @@ func deleted(state ec2types.VolumeState) bool {
 
 func (c *cluster) volumeKind() *kind[ec2.CreateVolumeInput, ec2types.Volume] {
 	return &kind[ec2.CreateVolumeInput, ec2types.Volume]{
-		name: "volume", uses: "security-group", retag: c.retagEC2, precious: true,
+		name: "volume", uses: "security-group", retag: c.retagEC2, precious: true, share: c.shareVolume,
 		load: func(ctx context.Context) ([]found[ec2types.Volume], error) {
+			if c.inheriting() {
+				return c.describeVolumes(ctx, c.mine())
+			}
 			return c.describeVolumes(ctx, append(c.mine(), where("tag-key", names.TagMember)...))
 		},
 		remove: func(ctx context.Context, f found[ec2types.Volume]) error {
@@ -56,6 +59,7 @@ func (c *cluster) volumeKind() *kind[ec2.CreateVolumeInput, ec2types.Volume] {
 			case ec2types.VolumeStateError:
 				return fmt.Errorf("AWS reports %s as failed; delete it and update again", val(have.VolumeId))
 			}
+			c.dropManagerTags(d, have)
 			modify := recast[ec2.ModifyVolumeInput](w)
 			wanted := flat(modify)
 			current := among(flat(have), wanted)

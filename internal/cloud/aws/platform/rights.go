@@ -33,9 +33,20 @@ func Accounts(cluster *spec.Cluster, partition string) []Account {
 	return accounts
 }
 
-// Statements returns what the machines of a role need, apart from the store: protokube's calls,
-// the kubelet's pulls, and the calls of the addons that have no role of their own.
+// Statements returns what the machines of a role need, apart from the store: OwnStatements, and the calls of the addons
+// that have no role of their own.
 func Statements(cluster *spec.Cluster, partition, uid string, role nodeconfig.Role) []policy.Statement {
+	all := OwnStatements(cluster, partition, uid, role)
+	for _, account := range Accounts(cluster, partition) {
+		if !cluster.Spec.IAM.UseServiceAccountExternalPermissions && role != nodeconfig.Bastion && (account.everywhere || role == nodeconfig.ControlPlane) {
+			all = append(all, account.Statements...)
+		}
+	}
+	return join(all)
+}
+
+// OwnStatements returns what protokube's calls and the kubelet's pulls need.
+func OwnStatements(cluster *spec.Cluster, partition, uid string, role nodeconfig.Role) []policy.Statement {
 	if role == nodeconfig.Bastion {
 		return nil
 	}
@@ -67,13 +78,7 @@ func Statements(cluster *spec.Cluster, partition, uid string, role nodeconfig.Ro
 		all = append(all, policy.Allow("arn:"+partition+":ec2:*:*:instance/*", "ec2:ModifyInstanceAttribute").
 			If("StringEquals", "aws:ResourceTag/"+names.TagUID, uid).If("StringEquals", "ec2:Attribute/SourceDestCheck", "false"))
 	}
-	all = append(all, mirrorRights(s, partition)...)
-	for _, account := range Accounts(cluster, partition) {
-		if !s.IAM.UseServiceAccountExternalPermissions && (account.everywhere || role == nodeconfig.ControlPlane) {
-			all = append(all, account.Statements...)
-		}
-	}
-	return join(all)
+	return join(append(all, mirrorRights(s, partition)...))
 }
 
 // Replacing lets protokube terminate the workers of this cluster's groups that have autoRepair. The conditions are on

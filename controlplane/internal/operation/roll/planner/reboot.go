@@ -57,6 +57,9 @@ func (p *planner) leftToReboot() map[string]bool {
 func (p *planner) addReboot(g *progress.Group, m cloud.Machine) error {
 	agent, connected := p.Report(m.ID)
 	switch {
+	case m.Fingerprint == cloud.Inherited:
+		p.plan.Warnings = append(p.plan.Warnings, m.ID+" is still kOps', and is not rebooted")
+		return nil
 	case connected && agent.Applied != 0 && agent.BootID == "":
 		return fmt.Errorf("%s reports no boot ID, so it or the control plane runs an earlier release: run `keelson reconcile cluster --yes` first", m.ID)
 	case p.Scope.OnlyWanted && agent.RebootWanted == "":

@@ -144,6 +144,8 @@ func (p *planner) inPlace(running *state.Revision, wanted state.Group, m cloud.M
 // replacement reports whether only a new machine will do. Where changed fields say why, the reason is empty.
 func (p *planner) replacement(had, wanted state.Group, m cloud.Machine) (reason string, needed bool) {
 	switch {
+	case m.Fingerprint == cloud.Inherited:
+		return "it is still kOps'", true
 	case m.Fingerprint != wanted.Fingerprint && m.Fingerprint == had.Fingerprint:
 		return "", true
 	case m.Fingerprint != wanted.Fingerprint:
