@@ -39,13 +39,6 @@ type controllersRig struct {
 	machines map[nodeconfig.Role]cloud.Machine
 }
 
-func ok[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 // TestRealControllers holds the real cloud controller and external-dns to the control plane's role.
 func TestRealControllers(t *testing.T) {
 	programs := awscontrollers.Build(t)

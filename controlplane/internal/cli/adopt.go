@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -197,7 +196,10 @@ func newAdoptNodes(a *app) *cobra.Command {
 			fmt.Fprintln(a.Stderr, "None of these workers is kOps'.")
 			return nil
 		case opts.yes:
-			return cmp.Or(adoption.Convert(cmd.Context(), workers), a.showAdoption(cmd.Context(), adoption, formatTable))
+			if err := adoption.Convert(cmd.Context(), workers); err != nil {
+				return err
+			}
+			return a.showAdoption(cmd.Context(), adoption, formatTable)
 		}
 		for _, m := range workers {
 			fmt.Fprintf(a.Stdout, "convert %s of %s\n", m.Node, m.Group)

@@ -11,6 +11,9 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+
 	"github.com/keelson/keelson/internal/protocol/pki"
 	"github.com/keelson/keelson/internal/wait"
 )
@@ -25,7 +28,7 @@ func (r *rig) ask(f func(context.Context, *client) error) error {
 		if v.HolderAddress == "" {
 			continue
 		}
-		c := must(dial("main", v.HolderAddress, config))
+		c := must(connect("passthrough:///"+clientEndpoint("main", v.HolderAddress), grpc.WithTransportCredentials(credentials.NewTLS(config))))
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 		err = f(ctx, c)
 		cancel()

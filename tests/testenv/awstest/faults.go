@@ -45,7 +45,7 @@ func (r *Refusal) write(w http.ResponseWriter, c Call) {
 		fmt.Fprint(w, inner)
 	case "ec2":
 		fmt.Fprint(w, "<Response><Errors>"+inner+"</Errors></Response>")
-	case "ssm", "servicequotas":
+	case "ssm", "servicequotas", "sqs", "events", "kms":
 		fmt.Fprintf(w, `{"__type": %q, "message": %q}`, r.Code, r.Message)
 	default:
 		fmt.Fprint(w, "<ErrorResponse>"+inner+"</ErrorResponse>")

@@ -263,7 +263,7 @@ func parse(r *http.Request, body []byte) Call {
 	switch c.Service {
 	case "s3":
 		c.Action = s3Action(r.Method, c)
-	case "ssm", "servicequotas":
+	case "ssm", "servicequotas", "sqs", "events", "kms":
 		_, c.Action, _ = strings.Cut(r.Header.Get("X-Amz-Target"), ".")
 		var parameter struct{ Name, ServiceCode, QuotaCode string }
 		_ = json.Unmarshal(body, &parameter) // moto refuses what this cannot read

@@ -25,7 +25,7 @@ import (
 const internalAnnotation, externalAnnotation = "dns.alpha.kubernetes.io/internal", "dns.alpha.kubernetes.io/external"
 
 // recordLife is how long clients may keep a record of kOps' DNS controller.
-const recordLife = time.Minute
+var recordLife = time.Minute
 
 // MayFinish fails while something still needs what kOps left.
 func (a *Adoption) MayFinish(ctx context.Context) error {
