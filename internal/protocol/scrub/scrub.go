@@ -46,7 +46,7 @@ var shapes = []shape{
 	{[]string{"bearer ", "basic "}, regexp.MustCompile(`(\b(?:Bearer|Basic) )[\w+/=.~-]{8,}`)},
 	{[]string{"passw", "secret", "token", "credential", "signature", "auth", "key"},
 		regexp.MustCompile(`(?i)(` + secretName + `(?:\\?["']?\s*=\s*\\?["']?|\\?"\s*:\s*\\?"|: +\\?["']))[^\s"'\\&,]{4,}`)},
-	{[]string{"passw", "secret", "token"}, regexp.MustCompile(`(?i)((?:password|secret|token): +)[^\s"'\\]{8,}$`)},
+	{[]string{"passw", "secret", "token", "key"}, regexp.MustCompile(`(?i)((?:` + secretWord + `): +)[^\s"'\\]{8,}$`)},
 	{[]string{"private key"}, regexp.MustCompile(`(-----BEGIN [A-Z ]*PRIVATE KEY-----)(?:[\w+/= ]|\\+n)+`)},
 }
 
@@ -114,9 +114,10 @@ func (s *Secrets) File(content []byte) {
 // Text returns text without secrets. It is safe for concurrent use.
 func (r *Scrubber) Text(text string) string {
 	var out strings.Builder
-	for line := range strings.Lines(r.replacer.Replace(text)) {
-		line, ended := strings.CutSuffix(line, "\n")
-		lower := strings.ToLower(line)
+	for whole := range strings.Lines(r.replacer.Replace(text)) {
+		// A shape may have to end its line, and consoles and terminals end theirs with one carriage return or more.
+		line := strings.TrimRight(whole, " \t\r\n")
+		lower, ending := strings.ToLower(line), whole[len(line):]
 		for _, s := range shapes {
 			if slices.ContainsFunc(s.hints, func(hint string) bool { return strings.Contains(lower, hint) }) {
 				line = s.pattern.ReplaceAllStringFunc(line, func(match string) string {
@@ -132,9 +133,7 @@ func (r *Scrubber) Text(text string) string {
 			}
 		}
 		out.WriteString(hideBlobs(line))
-		if ended {
-			out.WriteByte('\n')
-		}
+		out.WriteString(ending)
 	}
 	return out.String()
 }

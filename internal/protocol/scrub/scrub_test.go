@@ -29,3 +29,17 @@ func TestJSONStaysJSON(t *testing.T) {
 		}
 	}
 }
+
+func TestAnUnquotedValueIsHiddenHoweverItsLineEnds(t *testing.T) {
+	scrubber := new(Secrets).Scrubber()
+	for name, want := range map[string]string{
+		"password": Mark, "passwd": Mark, "sessionToken": Mark, "apiKey": Mark, "SecretAccessKey": Mark, "private_key": Mark, "secret-key": Mark,
+		"topologyKey": "some-value", "key": "some-value",
+	} {
+		for _, ending := range []string{"", "\n", "\r\n", "\r\r\n", " \n"} {
+			if got := scrubber.Text("  " + name + ": some-value" + ending); got != "  "+name+": "+want+ending {
+				t.Errorf("%s before %q: got %q", name, ending, got)
+			}
+		}
+	}
+}
