@@ -56,6 +56,22 @@ func TestE2ECloudEndsWithOneReportWithoutSecrets(t *testing.T) {
 	}
 }
 
+func TestE2ECloudFailsAndStillDeletesAVolumeThatIsNotReleased(t *testing.T) {
+	f, bin := &fixture{T: t}, t.TempDir()
+	for name, script := range map[string]string{
+		"keelson": `case $1 in get) exit 1 ;; *) echo "keelson $*" ;; esac`, "kubectl": `[ "$1" != delete ]`, "curl": "echo a page",
+	} {
+		f.must(os.WriteFile(filepath.Join(bin, name), []byte("#!/bin/sh\n"+script+"\n"), 0o755))
+	}
+	cmd := exec.CommandContext(t.Context(), filepath.Join(testenv.Checkout(t), "scripts", "e2e-cloud"))
+	cmd.Env = []string{"PATH=" + bin + ":/usr/bin:/bin", "TMPDIR=" + t.TempDir(), "REPORTS=" + t.TempDir(), "CLOUD=gce", "STATE=" + stateStore, "ZONES=" + zoneA}
+	output, _ := cmd.CombinedOutput()
+	want := regexp.MustCompile(`(?s)keelson delete cluster [^\n]*--delete-volumes.*\nFAILED\n.*Back up etcd.*FAILED \(1\) [^\n]* Delete the workload`)
+	if cmd.ProcessState.ExitCode() != 1 || !want.Match(output) {
+		t.Errorf("it ended with %v:\n%s", cmd.ProcessState, output)
+	}
+}
+
 func (run e2eCloud) check(t *testing.T) {
 	k, fake := newKeelson(t)
 	f, bin, reports, temp, home := &fixture{T: t}, t.TempDir(), t.TempDir(), t.TempDir(), t.TempDir()
