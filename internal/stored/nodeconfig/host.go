@@ -21,6 +21,8 @@ type Host struct {
 	TimeSync *TimeSync `json:"timeSync,omitempty"`
 	// UpdatePolicy is empty if the upgrading of packages is left to the image.
 	UpdatePolicy UpdatePolicy `json:"updatePolicy,omitempty"`
+	// HeldPrefixes start the names of the packages that unattended-upgrades must leave as they are.
+	HeldPrefixes []string `json:"heldPrefixes,omitempty"`
 }
 
 // AptSource is a flat repository of Debian packages.

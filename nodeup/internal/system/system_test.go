@@ -329,3 +329,24 @@ func TestUpdatePolicy(t *testing.T) {
 		}
 	}
 }
+
+func TestUnattendedUpgradesSpareHeldPackages(t *testing.T) {
+	const held = "Unattended-Upgrade::Package-Blacklist:: \"libnvidia-\";\nUnattended-Upgrade::Package-Blacklist:: \"nvidia-\";\n"
+	m := newMachine(t, nil)
+	m.in.Facts.Packages, m.in.Config.Host.HeldPrefixes = facts.Apt, []string{"libnvidia-", "nvidia-"}
+	for policy, alone := range map[nodeconfig.UpdatePolicy]bool{"": true, nodeconfig.AutomaticUpdates: false} {
+		m.in.Config.Host.UpdatePolicy = policy
+		files := host.Files(m.declare(m.updates))
+		if len(files) != 1 || !strings.HasSuffix(string(files[0].Content), held) || (string(files[0].Content) == held) != alone {
+			t.Errorf("with the policy %q: got %+v", policy, files)
+		}
+	}
+	m.in.Facts.Packages = facts.DNF
+	if got := m.declare(m.updates); len(got) > 0 {
+		t.Errorf("with dnf: got %v", got)
+	}
+	m.in.Config.Host.HeldPrefixes = []string{`a";`}
+	if _, err := m.updates(m.in); err == nil {
+		t.Error("a prefix that would break apt's config was taken")
+	}
+}

@@ -91,6 +91,7 @@ func TestSettingsReachTheNodeConfig(t *testing.T) {
 		}},
 		"GPUs": {"containerd: {nvidiaGPU: {package: driver}}", "containerd: {nvidiaGPU: {enabled: true}}", []string{
 			"nodes.host.packages[0]=driver", "nodes.host.packages[1]=nvidia-container-toolkit", "nodes.host.aptSources[0].name=nvidia",
+			"nodes.host.heldPrefixes[1]=libnvidia-", "nodes.host.heldPrefixes[2]=nvidia-", "control.host.heldPrefixes",
 			"nodes.node.labels.kops.k8s.io/gpu=1", "nodes.node.taints[0].key=nvidia.com/gpu", "control.host.packages", "control.containerd.configAdditions",
 			`nodes.containerd.configAdditions.plugins."io.containerd.cri.v1.runtime".containerd.runtimes.nvidia.options.BinaryName=/usr/bin/nvidia-container-runtime`,
 		}},

@@ -26,6 +26,8 @@ func (in *Input) addNVIDIA(config *nodeconfig.Config, g *spec.InstanceGroup) {
 	driver := cmp.Or(g.Spec.Containerd.NvidiaGPU.Package, in.Cluster.Spec.Containerd.NvidiaGPU.Package, nvidiaDriver)
 	config.Host.Packages = union(config.Host.Packages, []string{driver, "nvidia-container-toolkit"})
 	config.Host.AptSources = []nodeconfig.AptSource{{Name: "nvidia", URL: nvidiaSite + "stable/deb", KeyURL: nvidiaSite + "gpgkey"}}
+	// Libraries that are newer than the loaded kernel module refuse to work with it, and no new pod gets a GPU until a reboot.
+	config.Host.HeldPrefixes = []string{"cuda-drivers", "libnvidia-", "nvidia-", "xserver-xorg-video-nvidia-"}
 
 	if runtime := &config.Containerd; !runtime.FromImage {
 		// One table, whose key sorts before those of its settings, so that the spec's own additions are laid over it.
