@@ -68,6 +68,7 @@ func (c *checker) check() {
 	for _, g := range c.Groups {
 		c.checkGroup(g)
 		c.checkPlacement(g)
+		c.checkWarmedUserData(g)
 	}
 }
 
@@ -133,6 +134,24 @@ func (c *checker) checkPlacement(g *spec.InstanceGroup) {
 	for i, name := range g.Spec.Subnets {
 		if !known.Has(name) && len(c.report.Errors) <= document.MaxProblems {
 			c.sources[g].at("subnets").index(i).errorf("the cluster has no subnet %q%s", name, schema.Suggest(name, names))
+		}
+	}
+}
+
+// checkWarmedUserData warns of the parts that cloud-init runs only once, since the launch hook waits for none of them.
+func (c *checker) checkWarmedUserData(g *spec.InstanceGroup) {
+	// The cloud has not yet laid the group's pool over the cluster's. Only maxSize can turn one off.
+	pool, all := g.Spec.WarmPool, c.Cluster.Spec.WarmPool
+	if all != nil && (pool == nil || pool.MaxSize == nil) {
+		pool = all
+	}
+	if !pool.Enabled() || g.Spec.Role != spec.RoleNode && g.Spec.Role != spec.RoleAPIServer {
+		return
+	}
+	for i, part := range g.Spec.AdditionalUserData {
+		if part.Type != "text/cloud-boothook" {
+			c.sources[g].at("additionalUserData").index(i).
+				warnf("AWS may stop a machine of the warm pool before this part has ended, and it may not run again; use hooks, fileAssets or the type text/cloud-boothook")
 		}
 	}
 }

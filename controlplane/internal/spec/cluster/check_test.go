@@ -265,3 +265,14 @@ func BenchmarkCheck(b *testing.B) {
 		b.Errorf("100 groups take %v (target 200ms), and 1,000 take %.1f times as long (target 12)", each, ratio)
 	}
 }
+
+func TestUserDataThatAWarmPoolMayCutShort(t *testing.T) {
+	const script, boothook = "additionalUserData: [{name: a, type: text/x-shellscript, content: b}]", "additionalUserData: [{name: a, type: text/cloud-boothook, content: b}]"
+	wantOneProblem(t, []oneProblem{
+		{nodes: script},
+		{nodes: "warmPool: {enableLifecycleHook: true}, " + script, want: "W before this part has ended"},
+		{cluster: "warmPool: {minSize: 1}", nodes: script, want: "W before this part has ended"},
+		{cluster: "warmPool: {minSize: 1}", nodes: "warmPool: {maxSize: 0}, " + script},
+		{cluster: "warmPool: {minSize: 1}", nodes: boothook},
+	})
+}
