@@ -19,6 +19,11 @@ func TestKindnet(t *testing.T) {
 	contains(t, set.field(t, "kindnet", "DaemonSet", pod), "proxy.invalid/cache/networking/kindnet:v9", "!registry.k8s.io", "--network-policy=false",
 		"--dns-caching=true", "--dns-caching-nameservers=100.64.0.10", "--nat64=true", "--fastpath-threshold=20", "--v=0", "--masquerading=false",
 		"--no-masquerade-cidr=100.96.0.0/11,10.0.0.0/8")
+
+	for version, want := range map[string]string{"v1.0.0": "!--dns-caching-nameservers", "v1.0.1": "--dns-caching-nameservers"} {
+		named := render(t, input(t, "{networking: {kindnet: {dnsCaching: true, version: "+version+"}}}"))
+		contains(t, named.field(t, "kindnet", "DaemonSet", pod), "--dns-caching=true", want)
+	}
 }
 
 func TestTheDevicePluginComesWithTheClusterOrAGroup(t *testing.T) {

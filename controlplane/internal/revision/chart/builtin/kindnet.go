@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/keelson/keelson/internal/node/containerdconfig"
+	"github.com/keelson/keelson/internal/release/versions"
 	"github.com/keelson/keelson/internal/stored/nodeconfig"
 	"github.com/keelson/keelson/internal/stored/pins"
 	"github.com/keelson/keelson/pkg/spec"
@@ -22,8 +23,8 @@ import (
 const kindnet = "kindnet"
 
 // Kindnet runs kindnet on every node. Its makers publish no chart.
-func Kindnet(cluster *spec.Cluster, versions *pins.Chooser) ([]*unstructured.Unstructured, error) {
-	pod, err := kindnetPod(cluster, kindnetImage(cluster, versions))
+func Kindnet(cluster *spec.Cluster, chooser *pins.Chooser) ([]*unstructured.Unstructured, error) {
+	pod, err := kindnetPod(cluster, kindnetImage(cluster, chooser))
 	if err != nil {
 		return nil, err
 	}
@@ -41,6 +42,7 @@ func Kindnet(cluster *spec.Cluster, versions *pins.Chooser) ([]*unstructured.Uns
 
 func kindnetPod(cluster *spec.Cluster, image string) (corev1.PodSpec, error) {
 	needs, err := resources("100m", "50Mi", "", "")
+	_, tag, _ := strings.Cut(image, ":")
 	own := func(name, field string) corev1.EnvVar {
 		return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: field}}}
 	}
@@ -54,7 +56,7 @@ func kindnetPod(cluster *spec.Cluster, image string) (corev1.PodSpec, error) {
 			VolumeMounts: []corev1.VolumeMount{{Name: "plugins", MountPath: "/host"}},
 		}},
 		Containers: []corev1.Container{{
-			Name: kindnet, Image: image, Command: []string{"/bin/kindnetd"}, Args: kindnetArgs(&cluster.Spec), Resources: needs,
+			Name: kindnet, Image: image, Command: []string{"/bin/kindnetd"}, Args: kindnetArgs(&cluster.Spec, tag), Resources: needs,
 			Env: []corev1.EnvVar{
 				own("NODE_NAME", "spec.nodeName"), own("HOST_IP", "status.hostIP"), own("POD_IP", "status.podIP"),
 				// It must start before Services work. This name is in every node's /etc/hosts.
@@ -73,7 +75,7 @@ func kindnetPod(cluster *spec.Cluster, image string) (corev1.PodSpec, error) {
 }
 
 // kindnetArgs gives each flag, since kindnet's defaults differ between its releases.
-func kindnetArgs(s *spec.ClusterSpec) []string {
+func kindnetArgs(s *spec.ClusterSpec, version string) []string {
 	k := s.Networking.Kindnet
 	pods, _ := netip.ParsePrefix(strings.Split(s.PodCIDR, ",")[0])
 	// The machines' network is not among these: it has no route back to a pod.
@@ -90,7 +92,8 @@ func kindnetArgs(s *spec.ClusterSpec) []string {
 		"--no-masquerade-cidr=" + strings.Join(direct, ","),
 		fmt.Sprint("--v=", *cmp.Or(k.LogLevel, new(2))),
 	}
-	if k.DNSCaching {
+	// An older release finds the name servers itself, and exits at this flag.
+	if k.DNSCaching && !versions.Older(version, "v1.0.1") {
 		args = append(args, "--dns-caching-nameservers="+s.KubeDNS.ServerIP)
 	}
 	return args
