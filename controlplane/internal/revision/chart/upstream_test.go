@@ -200,3 +200,25 @@ func TestACloudAddsAddonsAndValues(t *testing.T) {
 		}
 	}
 }
+
+func TestCiliumInENIModeMasqueradesInBPFOnlyIfItCan(t *testing.T) {
+	const bpf, iptables = "masquerade:true", "egressMasqueradeInterfaces"
+	for name, c := range map[string]struct {
+		settings, pin string
+		want          []string
+	}{
+		"the default":          {want: []string{bpf, "!" + iptables}},
+		"1.19":                 {pin: "1.19.6", want: []string{bpf, "!" + iptables}},
+		"pinned at 1.18":       {pin: "1.18.12", want: []string{iptables, "!" + bpf}},
+		"1.18 by name":         {settings: "version: v1.18.2", want: []string{iptables, "!" + bpf}},
+		"1.18 with node ports": {settings: "enableNodePort: true", pin: "1.18.12", want: []string{bpf, "!" + iptables}},
+		"1.18 with the values": {settings: "enableBPFMasquerade: true, values: {kubeProxyReplacement: true}", pin: "1.18.12", want: []string{bpf}},
+		"1.18 and told to":     {settings: "enableBPFMasquerade: true", pin: "1.18.12", want: []string{"needs Cilium 1.19"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			in := input(t, "{"+onAWS+"networking: {cilium: {ipam: eni, "+c.settings+"}}}")
+			releases, err := upstream.Releases(in.Cluster, in.Groups, in.Drivers, nil, &pins.Chooser{Kept: map[string]string{"chart/cilium": c.pin}})
+			contains(t, fmt.Sprint(releases, err), c.want...)
+		})
+	}
+}

@@ -3,12 +3,14 @@ package upstream
 import (
 	"cmp"
 	"errors"
+	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/keelson/keelson/controlplane/internal/spec/component"
 	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/release/versions"
 	"github.com/keelson/keelson/internal/stored/nodeconfig"
 	"github.com/keelson/keelson/pkg/spec"
 )
@@ -86,9 +88,13 @@ func completeCilium(r *release) error {
 	r.set("hubble.peerService.clusterDomain", r.cluster.Spec.ClusterDNSDomain)
 	nodePort, _ := s.Bool("enableNodePort")
 	proxy, said := r.cluster.Spec.KubeProxy.Bool("enabled")
-	r.set("kubeProxyReplacement", nodePort || said && !proxy)
+	replacesProxy := nodePort || said && !proxy
+	r.set("kubeProxyReplacement", replacesProxy)
 	if cloud.CiliumENI(&r.cluster.Spec) {
 		r.useENI()
+		if err := r.masqueradeENI(replacesProxy); err != nil {
+			return err
+		}
 	}
 	if off, said := s.Bool("disableMasquerade"); said {
 		r.set("enableIPv4Masquerade", !off)
@@ -116,13 +122,25 @@ func (r *release) useENI() {
 	// Only the control plane's machines have the rights.
 	r.set("operator.nodeSelector", map[string]any{controlPlaneRole: ""})
 	r.set("operator.replicas", r.pair(spec.RoleControlPlane))
+}
+
+// masqueradeENI prefers BPF to iptables. Before 1.19, an agent that is to masquerade in BPF starts only if it also serves node ports.
+func (r *release) masqueradeENI(replacesProxy bool) error {
+	values := r.settings.Object("values")
+	nodePorts := cmp.Or(values.Text("kubeProxyReplacement"), strconv.FormatBool(replacesProxy)) == "true" || values.Object("nodePort").Enabled()
+	off, _ := r.settings.Bool("disableMasquerade")
+	possible := off || nodePorts || !versions.Older(r.chartVersion(), "1.19.0")
 	// The chart turns this off here, and then no pod in a public subnet has a way out of the VPC.
 	r.set("enableIPv4Masquerade", true)
-	if bpf, said := r.settings.Bool("enableBPFMasquerade"); bpf || !said {
+	switch bpf, said := r.settings.Bool("enableBPFMasquerade"); {
+	case bpf && !possible:
+		return errors.New("enableBPFMasquerade needs Cilium 1.19 or later, or enableNodePort")
+	case bpf || !said && possible:
 		r.set("bpf.masquerade", true)
-	} else {
+	default:
 		r.set("egressMasqueradeInterfaces", "en+ eth+") // Else iptables goes by the node's range of pods, which none is in.
 	}
+	return nil
 }
 
 // tolerateGroups lets Cilium's operator run in groups that the spec taints, and still leave a cordoned node.
