@@ -284,7 +284,7 @@ var route53Actions = map[string]string{
 
 var bucketSettings = map[string]string{
 	"policyStatus": "GetBucketPolicyStatus", "versioning": "GetBucketVersioning", "lifecycle": "GetLifecycleConfiguration",
-	"encryption": "GetEncryptionConfiguration", "publicAccessBlock": "GetBucketPublicAccessBlock",
+	"encryption": "GetEncryptionConfiguration", "publicAccessBlock": "GetBucketPublicAccessBlock", "ownershipControls": "GetBucketOwnershipControls",
 }
 
 // s3Action returns the action by which a policy allows a request.

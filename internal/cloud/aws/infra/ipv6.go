@@ -116,6 +116,11 @@ func translates(s spec.Subnet) bool {
 	return needsNAT(s) || strings.HasPrefix(s.Egress, "nat-") || strings.HasPrefix(s.Egress, "tgw-")
 }
 
+// publicWithNAT64 reports whether a subnet is a public one that Keelson routes, and whose pods reach IPv4 through a NAT gateway.
+func publicWithNAT64(s *spec.ClusterSpec, subnet spec.Subnet) bool {
+	return cloud.HasIPv6(s) && subnet.Type == spec.SubnetPublic && subnet.ID == "" && subnet.Egress != external
+}
+
 // addPublicIPv6Routes gives each public subnet a table of its own, since its pods reach IPv4 through their zone's NAT gateway.
 // That gateway may be in the same subnet, so it waits for the internet gateway and not for the table.
 func (b *builder) addPublicIPv6Routes(subnets []spec.Subnet, gateway *ref, outward func(spec.Subnet) routes) {

@@ -111,6 +111,11 @@ func needsNAT(s spec.Subnet) bool {
 	return s.ID == "" && !public(s) && (s.Egress == "" || strings.HasPrefix(s.Egress, "eipalloc-"))
 }
 
+// natUsers returns the subnets for which Keelson makes a NAT gateway.
+func natUsers(s *spec.ClusterSpec) []spec.Subnet {
+	return slices.DeleteFunc(slices.Clone(s.Subnets), func(subnet spec.Subnet) bool { return !needsNAT(subnet) && !publicWithNAT64(s, subnet) })
+}
+
 // natHome returns the public subnet for a zone's NAT gateway. It is in another zone only if there is none in this one.
 func natHome(subnets []spec.Subnet, zone string) (spec.Subnet, bool) {
 	homes := slices.DeleteFunc(slices.Clone(subnets), func(s spec.Subnet) bool { return !public(s) })

@@ -22,7 +22,7 @@ func (c *cluster) preflight(intent cloud.Intent) []cloud.Check {
 	p := preflight{c, intent}
 	checks := slices.Concat([]cloud.Check{
 		{Name: "permissions", Needs: "iam:SimulatePrincipalPolicy and iam:GetRole", Run: p.checkPermissions},
-		{Name: "machine types", Needs: "ec2:DescribeAvailabilityZones and ec2:DescribeInstanceTypeOfferings", Run: p.checkMachineTypes},
+		{Name: "machine types", Needs: "ec2:DescribeAvailabilityZones, ec2:DescribeSubnets and ec2:DescribeInstanceTypeOfferings", Run: p.checkMachineTypes},
 		{Name: "images", Needs: "ec2:DescribeImages, ec2:DescribeInstanceTypes and ssm:GetParameter", Run: p.checkImages},
 	}, p.quotaChecks(), p.bucketChecks())
 	for i, check := range checks {
@@ -53,14 +53,37 @@ func (p preflight) checkMachineTypes(ctx context.Context, findings *cloud.Findin
 	if err != nil {
 		return err
 	}
+	zoneOf, err := p.subnetZones(ctx)
 	for _, g := range p.intent.Groups {
 		for _, name := range g.Spec.Spec.Subnets {
-			if zone := subnetNamed(p.spec, name).Zone; slices.Contains(zones, zone) {
+			if zone := zoneOf[name]; slices.Contains(zones, zone) {
 				checkOffered(g, zone, offeredIn, findings)
 			}
 		}
 	}
-	return nil
+	return err
+}
+
+// subnetZones returns the zone of each subnet by its name, and with an error those that the spec gives.
+// It leaves out an existing subnet that AWS does not list, which the plan reports.
+func (p preflight) subnetZones(ctx context.Context) (map[string]string, error) {
+	zones := map[string]string{}
+	var unknown []string
+	for _, subnet := range p.spec.Subnets {
+		if zones[subnet.Name] = subnet.Zone; zoneUnknown(subnet) {
+			unknown = append(unknown, subnet.ID)
+		}
+	}
+	if len(unknown) == 0 {
+		return zones, nil
+	}
+	listed, err := p.describeSubnets(ctx, []ec2types.Filter{{Name: new("subnet-id"), Values: unknown}})
+	for _, subnet := range p.spec.Subnets {
+		if i := slices.IndexFunc(listed, func(have found[ec2types.Subnet]) bool { return have.id == subnet.ID }); i >= 0 {
+			zones[subnet.Name] = val(listed[i].item.AvailabilityZone)
+		}
+	}
+	return zones, err
 }
 
 func checkOffered(g cloud.Group, zone string, offeredIn map[string][]string, findings *cloud.Findings) {

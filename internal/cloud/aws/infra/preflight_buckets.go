@@ -1,6 +1,7 @@
 package infra
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -30,11 +31,12 @@ func (p preflight) bucketChecks() []cloud.Check {
 	}
 	checks := []cloud.Check{
 		of(p.ref.StoreURL, "s3:GetBucketPolicyStatus", checkPrivate),
+		of(p.ref.StoreURL, "s3:GetLifecycleConfiguration", checkExpiry),
 		of(p.ref.StoreURL, "s3:GetBucketVersioning and s3:GetLifecycleConfiguration", checkVersions),
 		of(p.ref.StoreURL, "s3:GetEncryptionConfiguration", checkBucketKey),
 	}
 	if url := val(p.spec.ServiceAccountIssuerDiscovery).DiscoveryStore; strings.HasPrefix(url, "s3://") {
-		checks = append(checks, of(url, "s3:GetBucketPolicyStatus and s3:GetBucketPublicAccessBlock", checkPublishable))
+		checks = append(checks, of(url, "s3:GetBucketPolicyStatus, s3:GetBucketPublicAccessBlock and s3:GetBucketOwnershipControls", checkPublishable))
 	}
 	return checks
 }
@@ -58,6 +60,32 @@ func checkPrivate(ctx context.Context, b bucket, findings *cloud.Findings) error
 	return err
 }
 
+// lifecycleRules returns the enabled rules that reach some of the folder. One that asks for a tag does not, since Keelson tags no object.
+func (b bucket) lifecycleRules(ctx context.Context) ([]s3types.LifecycleRule, error) {
+	out, err := b.client.GetBucketLifecycleConfiguration(ctx, &s3.GetBucketLifecycleConfigurationInput{Bucket: &b.Bucket})
+	if err != nil && code(err) != "NoSuchLifecycleConfiguration" {
+		return nil, err
+	}
+	return slices.DeleteFunc(val(out).Rules, func(r s3types.LifecycleRule) bool {
+		filter, folder := val(r.Filter), b.Prefix+"/"
+		prefix := val(filter.Prefix) + val(val(filter.And).Prefix) + val(r.Prefix) //nolint:staticcheck // Older rules have only that.
+		overlaps, byTag := strings.HasPrefix(folder, prefix) || strings.HasPrefix(prefix, folder), filter.Tag != nil || len(val(filter.And).Tags) > 0
+		return r.Status != s3types.ExpirationStatusEnabled || !overlaps || byTag
+	}), nil
+}
+
+// checkExpiry finds the rules that delete current objects, with versioning or without. One that only clears delete markers is harmless.
+func checkExpiry(ctx context.Context, b bucket, findings *cloud.Findings) error {
+	rules, err := b.lifecycleRules(ctx)
+	for _, r := range rules {
+		if expiry := val(r.Expiration); val(expiry.Days) > 0 || expiry.Date != nil {
+			findings.Add(cloud.Failed, fmt.Sprintf("the lifecycle rule %q of %s would delete the cluster's state and keys", val(r.ID), b.Bucket),
+				"make it leave out "+b.Prefix+"/, or expire only noncurrent versions")
+		}
+	}
+	return err
+}
+
 func checkVersions(ctx context.Context, b bucket, findings *cloud.Findings) error {
 	versioning, err := b.client.GetBucketVersioning(ctx, &s3.GetBucketVersioningInput{Bucket: &b.Bucket})
 	if err != nil {
@@ -68,15 +96,11 @@ func checkVersions(ctx context.Context, b bucket, findings *cloud.Findings) erro
 			"turn on its versioning, with a lifecycle rule that expires old versions")
 		return nil
 	}
-	lifecycle, err := b.client.GetBucketLifecycleConfiguration(ctx, &s3.GetBucketLifecycleConfigurationInput{Bucket: &b.Bucket})
-	if err != nil && code(err) != "NoSuchLifecycleConfiguration" {
+	rules, err := b.lifecycleRules(ctx)
+	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(val(lifecycle).Rules, func(r s3types.LifecycleRule) bool {
-		prefix := val(val(r.Filter).Prefix) + val(val(val(r.Filter).And).Prefix) + val(r.Prefix) //nolint:staticcheck // Older rules have only that.
-		folder := b.Prefix + "/"
-		return r.Status == s3types.ExpirationStatusEnabled && r.NoncurrentVersionExpiration != nil && (strings.HasPrefix(folder, prefix) || strings.HasPrefix(prefix, folder))
-	}) {
+	if !slices.ContainsFunc(rules, func(r s3types.LifecycleRule) bool { return r.NoncurrentVersionExpiration != nil }) {
 		findings.Add(cloud.Warning, b.Bucket+" keeps every version for ever, and the control plane writes some objects every few seconds",
 			"add a lifecycle rule that expires old versions")
 	}
@@ -107,9 +131,20 @@ func checkPublishable(ctx context.Context, b bucket, findings *cloud.Findings) e
 	out, err := b.client.GetPublicAccessBlock(ctx, &s3.GetPublicAccessBlockInput{Bucket: &b.Bucket})
 	block := val(val(out).PublicAccessBlockConfiguration)
 	byPolicy, byACL := public && !val(block.RestrictPublicBuckets), !public && !val(block.BlockPublicAcls) && !val(block.IgnorePublicAcls)
+	remedy := "give it a policy that lets anyone read " + strings.TrimPrefix(b.Prefix+"/*", "/")
 	if !byPolicy && !byACL {
 		findings.Add(cloud.Failed, "the discovery store's bucket "+b.Bucket+" blocks public access, so IAM could not read the cluster's public keys",
-			"lift the block, and give it a policy that lets anyone read "+strings.TrimPrefix(b.Prefix+"/*", "/"))
+			"lift the block, and "+remedy)
 	}
-	return gone(0, err)
+	if !byACL {
+		return gone(0, err)
+	}
+	// A bucket without these controls is an older one, which takes ACLs.
+	controls, controlsErr := b.client.GetBucketOwnershipControls(ctx, &s3.GetBucketOwnershipControlsInput{Bucket: &b.Bucket})
+	for _, rule := range val(val(controls).OwnershipControls).Rules {
+		if rule.ObjectOwnership == s3types.ObjectOwnershipBucketOwnerEnforced {
+			findings.Add(cloud.Failed, "the discovery store's bucket "+b.Bucket+" has no public policy and refuses ACLs, so the cluster's public keys could not be published", remedy)
+		}
+	}
+	return cmp.Or(gone(0, err), gone(0, controlsErr))
 }

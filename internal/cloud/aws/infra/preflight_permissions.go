@@ -18,6 +18,8 @@ import (
 	"github.com/keelson/keelson/pkg/spec"
 )
 
+const seePolicy = "docs/aws-operator-policy.json has all that keelson needs"
+
 // right is some actions of one service, as SERVICE:ACTION,ACTION.
 type right struct {
 	// build is what creating takes, and later what a roll and the deletion take besides.
@@ -31,6 +33,9 @@ func (p preflight) rights(account string) []right {
 	s, prefix := p.spec, "arn:"+p.partition+":iam::"+account+":"
 	worker := names.Role(p.ref.Name, nodeconfig.Worker)
 	ownRoles := slices.ContainsFunc(p.intent.Groups, func(g cloud.Group) bool { return g.Spec.Spec.IAM.Profile == "" })
+	hasRecords := len((&builder{cluster: p.cluster, model: p.intent.Model}).dnsNames()) > 0
+	// A subnet that has only IPv6 is created with its range.
+	addsIPv6 := slices.ContainsFunc(s.Subnets, func(subnet spec.Subnet) bool { return subnet.ID == "" && subnet.IPv6CIDR != "" && !ipv6Only(s, subnet) })
 	var needed []right
 	for r, wanted := range map[right]bool{
 		{build: "ec2:AuthorizeSecurityGroupIngress,AuthorizeSecurityGroupEgress,CreateLaunchTemplate,CreateSecurityGroup,CreateTags,CreateVolume,RunInstances",
@@ -45,10 +50,15 @@ func (p preflight) rights(account string) []right {
 			later: "ec2:DeleteRouteTable,DeleteSubnet,DisassociateRouteTable"}: slices.ContainsFunc(s.Subnets, func(s spec.Subnet) bool { return s.ID == "" }),
 		{build: "ec2:CreateEgressOnlyInternetGateway", later: "ec2:DeleteEgressOnlyInternetGateway"}: cloud.HasIPv6(s) && !sharesNetwork(s),
 		{build: "autoscaling:PutWarmPool", later: "autoscaling:DeleteWarmPool"}:                      slices.ContainsFunc(p.intent.Groups, func(g cloud.Group) bool { return poolOf(g) != nil }),
-		{build: "ec2:CreateNatGateway", later: "ec2:DeleteNatGateway"}:                               slices.ContainsFunc(s.Subnets, needsNAT),
+		{build: "ec2:CreateNatGateway", later: "ec2:DeleteNatGateway"}:                               len(natUsers(s)) > 0,
 		{build: "ec2:AllocateAddress", later: "ec2:ReleaseAddress"}:                                  p.newAddresses() > 0,
 		{build: "ec2:ImportKeyPair", later: "ec2:DeleteKeyPair"}:                                     s.SSHKeyName == nil && len(p.intent.SSHKeys) > 0,
-		{build: "route53:ChangeResourceRecordSets"}:                                                  len((&builder{cluster: p.cluster, model: p.intent.Model}).dnsNames()) > 0,
+		{build: "route53:ChangeResourceRecordSets"}:                                                  hasRecords,
+		{build: "route53:AssociateVPCWithHostedZone",
+			later: "route53:DisassociateVPCFromHostedZone"}: hasRecords && s.Topology.DNS.Type == spec.DNSPrivate && !sharesNetwork(s),
+		{build: "ec2:AssociateVpcCidrBlock", later: "ec2:DisassociateVpcCidrBlock"}:                   len(s.AdditionalNetworkCIDRs) > 0 && !sharesNetwork(s),
+		{build: "ec2:AssociateSubnetCidrBlock"}:                                                       addsIPv6,
+		{build: "iam:AttachRolePolicy", later: "iam:DetachRolePolicy", on: prefix + "role/" + worker}: p.attachesPolicies(),
 		{build: "iam:CreateOpenIDConnectProvider,TagOpenIDConnectProvider",
 			later: "iam:DeleteOpenIDConnectProvider"}: val(s.ServiceAccountIssuerDiscovery).EnableAWSOIDCProvider,
 		{build: "iam:CreateRole,PassRole,PutRolePolicy,TagRole", later: "iam:DeleteRole,DeleteRolePolicy", on: prefix + "role/" + worker}: ownRoles,
@@ -60,6 +70,22 @@ func (p preflight) rights(account string) []right {
 		}
 	}
 	return needed
+}
+
+// attachesPolicies reports whether a role that Keelson makes gets a managed policy.
+func (p preflight) attachesPolicies() bool {
+	for key, arns := range p.spec.ExternalPolicies {
+		role, _ := spec.ParseRole(key)
+		if len(arns) > 0 && slices.ContainsFunc(p.intent.Groups, func(g cloud.Group) bool { return g.Spec.Spec.Role == role && g.Spec.Spec.IAM.Profile == "" }) {
+			return true
+		}
+	}
+	for _, account := range p.spec.IAM.ServiceAccountExternalPermissions {
+		if len(account.AWS.PolicyARNs) > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 func actionsOf(list string) []string {
@@ -83,7 +109,7 @@ func (p preflight) checkPermissions(ctx context.Context, findings *cloud.Finding
 	}
 	var build, later, doubtful []string
 	for _, resource := range slices.Sorted(maps.Keys(byResource)) {
-		results, err := p.simulate(ctx, principal.String(), resource, set(byResource[resource]))
+		results, err := p.simulate(ctx, principal.String(), resource, "", set(byResource[resource]))
 		if err != nil {
 			return err
 		}
@@ -101,12 +127,40 @@ func (p preflight) checkPermissions(ctx context.Context, findings *cloud.Finding
 	}
 	report := func(verdict cloud.Verdict, actions []string, format string) {
 		if len(actions) > 0 {
-			findings.Add(verdict, fmt.Sprintf(format, principal, strings.Join(set(actions), ", ")), "docs/aws-operator-policy.json has all that keelson needs")
+			findings.Add(verdict, fmt.Sprintf(format, principal, strings.Join(set(actions), ", ")), seePolicy)
 		}
 	}
 	report(cloud.FailedHere, build, "%s may not call %s")
 	report(cloud.Warning, later, "%s could not roll or delete the cluster: it may not call %s")
 	report(cloud.Warning, doubtful, "%s may be refused, by a condition or by its organization: %s")
+	return p.checkLinkedRoles(ctx, principal, findings)
+}
+
+// checkLinkedRoles is about the role that AWS creates, with the caller's rights, when an account first uses a service.
+// It only warns, since the role may be there and hidden from the caller.
+func (p preflight) checkLinkedRoles(ctx context.Context, principal arn.ARN, findings *cloud.Findings) error {
+	const action = "iam:CreateServiceLinkedRole"
+	roles := map[string]string{"autoscaling.amazonaws.com": "AWSServiceRoleForAutoScaling", "elasticloadbalancing.amazonaws.com": "AWSServiceRoleForElasticLoadBalancing"}
+	if slices.ContainsFunc(p.intent.Groups, func(g cloud.Group) bool { return share(g, true) > 0 }) {
+		roles["spot.amazonaws.com"] = "AWSServiceRoleForEC2Spot"
+	}
+	var lacking []string
+	for service, name := range roles {
+		resource := fmt.Sprintf("arn:%s:iam::%s:role/aws-service-role/%s/%s", p.partition, principal.AccountID, service, name)
+		results, err := p.simulate(ctx, principal.String(), resource, service, []string{action})
+		if err != nil {
+			return err
+		}
+		if len(results) == 0 || results[0].EvalDecision == iamtypes.PolicyEvaluationDecisionTypeAllowed {
+			continue
+		}
+		if _, err := p.iam.GetRole(ctx, &iam.GetRoleInput{RoleName: &name}); err != nil {
+			lacking = append(lacking, name)
+		}
+	}
+	if len(lacking) > 0 {
+		findings.Add(cloud.Warning, fmt.Sprintf("%s may not call %s, which it needs unless the account has %s", principal, action, strings.Join(set(lacking), ", ")), seePolicy)
+	}
 	return nil
 }
 
@@ -129,10 +183,12 @@ func (p preflight) principal(ctx context.Context) (arn.ARN, error) {
 	return arn.Parse(val(val(role.Role).Arn))
 }
 
-func (p preflight) simulate(ctx context.Context, principal, resource string, actions []string) ([]iamtypes.EvaluationResult, error) {
+// simulate takes a service only if the resource is that service's linked role.
+func (p preflight) simulate(ctx context.Context, principal, resource, service string, actions []string) ([]iamtypes.EvaluationResult, error) {
 	in := &iam.SimulatePrincipalPolicyInput{PolicySourceArn: &principal, ActionNames: actions, ResourceArns: strings.Fields(resource)}
 	for key, value := range map[string]string{
 		"aws:RequestedRegion": p.region, "iam:PassedToService": "ec2.amazonaws.com", "iam:PermissionsBoundary": p.spec.IAM.PermissionsBoundary,
+		"iam:AWSServiceName": service,
 	} {
 		// IAM's own endpoint is in one region, whichever the cluster's is.
 		if value != "" && (resource == "" || key != "aws:RequestedRegion") {

@@ -62,7 +62,19 @@ func cpuQuota(machineType string, spot bool) (q quota, known bool) {
 }
 
 // demand is how much of a quota the cluster takes, and how much others have.
-type demand struct{ atRest, withSurge, used float64 }
+type demand struct {
+	atRest, withSurge, used float64
+	// warming is taken besides atRest until the warm pools' machines have been stopped.
+	warming float64
+}
+
+// inPools is cloud.Intent.Need for the machines of the warm pools.
+func (p preflight) inPools(cost func(cloud.Group) float64) (sum float64) {
+	for _, g := range p.intent.Groups {
+		sum += float64(poolSize(g)) * cost(g)
+	}
+	return sum
+}
 
 func (p preflight) quotaChecks() (checks []cloud.Check) {
 	for _, run := range []func(context.Context, *cloud.Findings) error{p.checkCPUs, p.checkStorage, p.checkNetworks, p.checkAddresses, p.checkBalancers} {
@@ -79,12 +91,14 @@ func (p preflight) checkQuota(ctx context.Context, findings *cloud.Findings, q q
 	free := math.Floor(max(0, limit-d.used))
 	has := fmt.Sprintf("%s has %.0f of %.0f free", p.region, free, limit)
 	remedy := fmt.Sprintf("aws service-quotas request-service-quota-increase --region %s --service-code %s --quota-code %s --desired-value %.0f",
-		p.region, q.service, q.code, math.Ceil((d.used+d.withSurge)/max(q.scale, 1)))
+		p.region, q.service, q.code, math.Ceil((d.used+max(d.withSurge, d.atRest+d.warming))/max(q.scale, 1)))
 	switch {
 	case math.Round(d.atRest) > free:
 		findings.Add(cloud.Failed, fmt.Sprintf("%s: the cluster needs %.0f, and %s", q.what, d.atRest, has), remedy)
 	case math.Round(d.withSurge) > free:
 		findings.Add(cloud.Warning, fmt.Sprintf("%s: a rolling update needs %.0f, and %s", q.what, d.withSurge, has), remedy)
+	case math.Round(d.atRest+d.warming) > free:
+		findings.Add(cloud.Warning, fmt.Sprintf("%s: the cluster needs %.0f while its warm pools fill, and %s", q.what, d.atRest+d.warming, has), remedy)
 	}
 	return nil
 }
@@ -106,7 +120,7 @@ func (p preflight) limit(ctx context.Context, q quota) (float64, error) {
 
 // checkCount is for what a roll takes no more of.
 func (p preflight) checkCount(ctx context.Context, findings *cloud.Findings, q quota, needed, used int) error {
-	return p.checkQuota(ctx, findings, q, demand{float64(needed), float64(needed), float64(used)})
+	return p.checkQuota(ctx, findings, q, demand{atRest: float64(needed), withSurge: float64(needed), used: float64(used)})
 }
 
 // checkCPUs counts a group of several types as its first.
@@ -130,20 +144,26 @@ func (p preflight) checkCPUs(ctx context.Context, findings *cloud.Findings) erro
 	for _, g := range p.intent.Groups {
 		for _, spot := range []bool{false, true} {
 			q, known := cpuQuota(first(g), spot)
-			if share(g, spot) == 0 || slices.Contains(checked, q) {
+			pooled := !spot && poolSize(g) > 0 // A pool has no spot machines.
+			if share(g, spot) == 0 && !pooled || slices.Contains(checked, q) {
 				continue
 			} else if !known {
 				findings.Add(cloud.Unchecked, "Keelson does not know which quota "+first(g)+" counts against", "")
 				continue
 			}
 			checked = append(checked, q)
-			atRest, withSurge := p.intent.Need(func(other cloud.Group) float64 {
+			cost := func(other cloud.Group) float64 {
 				if its, _ := cpuQuota(first(other), spot); its != q {
 					return 0
 				}
-				return cpus[first(other)] * share(other, spot)
-			})
-			if err := p.checkQuota(ctx, findings, q, demand{atRest, withSurge, used[q]}); err != nil {
+				return cpus[first(other)]
+			}
+			d := demand{used: used[q]}
+			d.atRest, d.withSurge = p.intent.Need(func(other cloud.Group) float64 { return cost(other) * share(other, spot) })
+			if !spot {
+				d.warming = p.inPools(cost)
+			}
+			if err := p.checkQuota(ctx, findings, q, d); err != nil {
 				return err
 			}
 		}
@@ -198,17 +218,18 @@ func (p preflight) checkStorage(ctx context.Context, findings *cloud.Findings) e
 		}
 		return float64(size)
 	}
-	var d demand
-	d.atRest, d.withSurge = p.intent.Need(func(g cloud.Group) (gib float64) {
+	disks := func(g cloud.Group) (gib float64) {
 		for _, device := range blockDevices(&g.Spec.Spec) {
 			gib += gp3(string(device.Ebs.VolumeType), int(*device.Ebs.VolumeSize))
 		}
 		return gib
-	})
-	for _, v := range p.intent.Volumes {
-		gib := gp3(v.Member.VolumeType, v.Member.VolumeSize)
-		d.atRest, d.withSurge = d.atRest+gib, d.withSurge+gib
 	}
+	besides := p.inPools(disks) // A stopped machine keeps its disks.
+	for _, v := range p.intent.Volumes {
+		besides += gp3(v.Member.VolumeType, v.Member.VolumeSize)
+	}
+	atRest, withSurge := p.intent.Need(disks)
+	d := demand{atRest: atRest + besides, withSurge: withSurge + besides}
 	for _, v := range volumes {
 		d.used += gp3(string(v.item.VolumeType), int(val(v.item.Size)))
 	}
@@ -252,16 +273,13 @@ func (p preflight) checkNetworks(ctx context.Context, findings *cloud.Findings) 
 
 // newAddresses counts the elastic addresses that the cluster's NAT gateways are still to be given.
 func (p preflight) newAddresses() int {
-	var zones, brought []string
-	for _, subnet := range p.spec.Subnets {
-		if needsNAT(subnet) {
-			zones = append(zones, subnet.Zone)
-		}
-		if needsNAT(subnet) && natAddress(subnet) != "" {
-			brought = append(brought, subnet.Zone)
+	var gateways []string
+	for _, subnet := range natUsers(p.spec) {
+		if natAddress(subnet) == "" {
+			gateways = append(gateways, natKey(subnet))
 		}
 	}
-	return len(without(zones, brought))
+	return len(set(gateways))
 }
 
 func (p preflight) checkAddresses(ctx context.Context, findings *cloud.Findings) error {

@@ -6,9 +6,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
+	"github.com/aws/aws-sdk-go-v2/service/iam"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	s3types "github.com/aws/aws-sdk-go-v2/service/s3/types"
 
@@ -105,7 +108,7 @@ func TestPreflightOfPermissions(t *testing.T) {
 	a.HoldOperatorTo(&policy.Document{Statement: []policy.Statement{policy.Allow("*", "ec2:Describe*", "elasticloadbalancing:Describe*", "s3:ListBucket")}})
 	p.wantFindings("permissions", "unchecked: IAM SimulatePrincipalPolicy: AccessDenied")
 	p.wantFindings("quotas", slices.Repeat([]string{"this check needs servicequotas:GetServiceQuota"}, 4)...)
-	p.wantFindings("bucket", slices.Repeat([]string{"unchecked: S3 Get"}, 3)...)
+	p.wantFindings("bucket", slices.Repeat([]string{"unchecked: S3 Get"}, 4)...)
 	p.wantFindings("images", "unchecked: image ssm:")
 	a.For(t) // those refusals were meant
 }
@@ -138,10 +141,7 @@ func TestThePreflightAsksAboutEveryWrite(t *testing.T) {
 
 func TestPreflightOfBuckets(t *testing.T) {
 	a, ctx := open(t), t.Context()
-	in := func(region string) *s3.Client {
-		return s3.NewFromConfig(a.Config(), func(o *s3.Options) { o.Region, o.UsePathStyle = region, true })
-	}
-	state, discovery := in("eu-west-1"), in("us-east-1")
+	state, discovery := a.s3In("eu-west-1"), a.s3In("us-east-1")
 	p := a.newPlan("checked.k8s.local", `cluster: {serviceAccountIssuerDiscovery: {discoveryStore: "s3://discovery/checked"}}`)
 	p.wantFindings("bucket", "warning: state keeps no versions")
 
@@ -173,4 +173,143 @@ func TestPreflightOfBuckets(t *testing.T) {
 	p.wantFindings("bucket", "warning: the policy of state is public", "warning: state has a KMS key and no bucket key", "failed: the discovery store's bucket discovery blocks public access")
 	ok(state.DeleteBucketEncryption(ctx, &s3.DeleteBucketEncryptionInput{Bucket: new("state")}))
 	ok(discovery.DeletePublicAccessBlock(ctx, &s3.DeletePublicAccessBlockInput{Bucket: new("discovery")}))
+}
+
+func (a *account) s3In(region string) *s3.Client {
+	return s3.NewFromConfig(a.Config(), func(o *s3.Options) { o.Region, o.UsePathStyle = region, true })
+}
+
+func TestPreflightFindsARuleThatExpiresTheStore(t *testing.T) {
+	a, ctx := open(t), t.Context()
+	state, p := a.s3In("eu-west-1"), a.newPlan("checked.k8s.local")
+	defer func() { ok(state.DeleteBucketLifecycle(ctx, &s3.DeleteBucketLifecycleInput{Bucket: new("state")})) }()
+	type filter = s3types.LifecycleRuleFilter
+	month, whole := s3types.LifecycleExpiration{Days: new(int32(30))}, filter{Prefix: new("")}
+	for name, c := range map[string]struct {
+		status s3types.ExpirationStatus
+		filter filter
+		expiry s3types.LifecycleExpiration
+		fails  bool
+	}{
+		"the whole bucket":    {"Enabled", whole, month, true},
+		"a part of the store": {"Enabled", filter{Prefix: new("checked.k8s.local/private/")}, month, true},
+		"on a date":           {"Enabled", whole, s3types.LifecycleExpiration{Date: new(time.Date(2040, 1, 1, 0, 0, 0, 0, time.UTC))}, true},
+		"disabled":            {"Disabled", whole, month, false},
+		"another folder":      {"Enabled", filter{Prefix: new("logs/")}, month, false},
+		"tagged objects":      {"Enabled", filter{Tag: &s3types.Tag{Key: new("keep"), Value: new("no")}}, month, false},
+		"delete markers":      {"Enabled", whole, s3types.LifecycleExpiration{ExpiredObjectDeleteMarker: new(true)}, false},
+	} {
+		t.Log(name)
+		ok(state.PutBucketLifecycleConfiguration(ctx, &s3.PutBucketLifecycleConfigurationInput{Bucket: new("state"), LifecycleConfiguration: &s3types.BucketLifecycleConfiguration{
+			Rules: []s3types.LifecycleRule{{ID: &name, Status: c.status, Filter: &c.filter, Expiration: &c.expiry}},
+		}}))
+		var want []string
+		if c.fails {
+			want = append(want, fmt.Sprintf("failed: the lifecycle rule %q of state would delete", name))
+		}
+		p.wantFindings("bucket", append(want, "warning: state keeps no versions")...)
+	}
+}
+
+func TestPreflightFindsADiscoveryBucketWithoutACLs(t *testing.T) {
+	a, ctx := open(t), t.Context()
+	discovery := a.s3In("us-east-1")
+	p := a.newPlan("checked.k8s.local", `cluster: {serviceAccountIssuerDiscovery: {discoveryStore: "s3://discovery/checked"}}`)
+	own := func(by s3types.ObjectOwnership) {
+		ok(discovery.PutBucketOwnershipControls(ctx, &s3.PutBucketOwnershipControlsInput{
+			Bucket: new("discovery"), OwnershipControls: &s3types.OwnershipControls{Rules: []s3types.OwnershipControlsRule{{ObjectOwnership: by}}},
+		}))
+	}
+	defer func() {
+		ok(discovery.DeleteBucketOwnershipControls(ctx, &s3.DeleteBucketOwnershipControlsInput{Bucket: new("discovery")}))
+	}()
+	const unversioned = "warning: state keeps no versions"
+	own(s3types.ObjectOwnershipBucketOwnerPreferred)
+	p.wantFindings("bucket", unversioned)
+	own(s3types.ObjectOwnershipBucketOwnerEnforced)
+	p.wantFindings("bucket", unversioned, "failed: the discovery store's bucket discovery has no public policy and refuses ACLs")
+	a.Inject(awstest.Faults{PublicBucket: "discovery"})
+	p.wantFindings("bucket", unversioned)
+}
+
+const publicIPv6 = `cluster: {serviceClusterIPRange: "fd00:5e4f:ce::/108", subnets: [{name: a, zone: us-east-2a, type: Public, ipv6CIDR: "/64#0"}]}`
+
+func TestPreflightCountsTheAddressOfAPublicSubnetWithIPv6(t *testing.T) {
+	a := open(t)
+	a.Inject(awstest.Faults{Quotas: map[string]float64{"ec2/L-0263D0A3": 0}})
+	p := a.newPlan("checked.k8s.local")
+	p.wantFindings("quotas")
+	p.with(publicIPv6).wantFindings("quotas", "failed: elastic addresses: the cluster needs 1,")
+}
+
+func TestPreflightCountsWarmPools(t *testing.T) {
+	a := open(t)
+	a.Inject(awstest.Faults{Quotas: map[string]float64{"ec2/L-DB2E81BA": 12, "ebs/L-7A658B76": 1}})
+	p := a.newPlan("checked.k8s.local", `groups: {nodes: {maxSize: 9, machineType: g5.xlarge, rootVolumeSize: 200}}`)
+	p.wantFindings("quotas")
+	p.with(`groups: {nodes: {warmPool: {maxSize: 3}}}`).wantFindings("quotas")
+	p.with(`groups: {nodes: {warmPool: {maxSize: 3, minSize: 3}, rootVolumeSize: 20}}`).wantFindings("quotas", "warning: vCPUs of G and VT on-demand machines: the cluster needs 16 while")
+	p.with(`groups: {nodes: {minSize: 0, warmPool: {}}}`).wantFindings("quotas",
+		"the cluster needs 36 while its warm pools fill, and us-east-2 has 12 of 12 free; "+
+			"aws service-quotas request-service-quota-increase --region us-east-2 --service-code ec2 --quota-code L-DB2E81BA --desired-value 36",
+		"failed: GiB of gp3 volumes: the cluster needs 1884,")
+}
+
+func TestPreflightLooksUpTheZoneOfAnExistingSubnet(t *testing.T) {
+	a, ctx := open(t), t.Context()
+	east := ec2.NewFromConfig(a.Config(), func(o *ec2.Options) { o.Region = "us-east-1" })
+	defaults := ok(east.DescribeSubnets(ctx, &ec2.DescribeSubnetsInput{Filters: []ec2types.Filter{{Name: new("availability-zone"), Values: []string{"us-east-1e"}}}}))
+	a.newPlan("checked.k8s.local", `cluster: {subnets: [{name: a, zone: us-east-1a, type: Public}, {name: theirs, type: Public, id: `+val(defaults.Subnets[0].SubnetId)+`}]}
+groups: {nodes: {subnets: [theirs]}}`).wantFindings("machine types", "failed: group nodes: us-east-1e does not offer t3.medium")
+}
+
+// holdOperatorWithout takes actions out of the operator's policy.
+func (a *account) holdOperatorWithout(actions ...string) {
+	document := operatorPolicy(a.t)
+	for i, s := range document.Statement {
+		document.Statement[i].Action = without(s.Action, actions)
+	}
+	a.HoldOperatorTo(document)
+}
+
+func TestPreflightAsksForWhatOnlySomeClustersNeed(t *testing.T) {
+	a := open(t)
+	defer a.HoldOperatorTo(operatorPolicy(t))
+	a.holdOperatorWithout("ec2:AssociateSubnetCidrBlock", "ec2:AssociateVpcCidrBlock", "iam:AttachRolePolicy", "route53:AssociateVPCWithHostedZone", "ec2:CreateNatGateway")
+	const managed = `["arn:aws:iam::aws:policy/ReadOnlyAccess"]`
+	for layer, want := range map[string]string{
+		`cluster: {topology: {dns: {type: Public}}}`:  "",
+		`cluster: {topology: {dns: {type: Private}}}`: "route53:AssociateVPCWithHostedZone",
+		publicIPv6: "ec2:AssociateSubnetCidrBlock, ec2:CreateNatGateway",
+		`cluster: {additionalNetworkCIDRs: [10.1.0.0/16]}`:        "ec2:AssociateVpcCidrBlock",
+		`cluster: {externalPolicies: {node: ` + managed + `}}`:    "iam:AttachRolePolicy",
+		`cluster: {externalPolicies: {bastion: ` + managed + `}}`: "",
+		`cluster: {serviceAccountIssuerDiscovery: {discoveryStore: "s3://discovery/checked", enableAWSOIDCProvider: true},
+  iam: {serviceAccountExternalPermissions: [{name: a, namespace: b, aws: {policyARNs: ` + managed + `}}]}}`: "iam:AttachRolePolicy",
+	} {
+		t.Log(layer)
+		if p := a.newPlan("checked.example.com", layer); want == "" {
+			p.wantFindings("permissions")
+		} else {
+			p.wantFindings("permissions", "may not call "+want+";")
+		}
+	}
+}
+
+func TestPreflightWarnsOfServiceLinkedRoles(t *testing.T) {
+	a, ctx := open(t), t.Context()
+	defer a.HoldOperatorTo(operatorPolicy(t))
+	p := a.newPlan("checked.k8s.local")
+	spot := p.with(`groups: {nodes: {maxPrice: "0.1"}}`)
+	spot.wantFindings("permissions")
+	a.holdOperatorWithout("iam:CreateServiceLinkedRole")
+	spot.wantFindings("permissions", "unless the account has AWSServiceRoleForAutoScaling, AWSServiceRoleForEC2Spot, AWSServiceRoleForElasticLoadBalancing;")
+
+	there := new("AWSServiceRoleForAutoScaling")
+	ok(a.iam.CreateRole(ctx, &iam.CreateRoleInput{RoleName: there, AssumeRolePolicyDocument: new("{}")}))
+	defer func() { ok(a.iam.DeleteRole(ctx, &iam.DeleteRoleInput{RoleName: there})) }()
+	p.wantFindings("permissions", "unless the account has AWSServiceRoleForElasticLoadBalancing;")
+	if run := p.preflight(); cloud.RunChecks(ctx, cloud.Check{Run: run.checkPermissions}).Stop(true) {
+		t.Error("it stops the update")
+	}
 }

@@ -53,7 +53,7 @@ func (b *builder) addNetwork() {
 		case s.ID != "" || s.Egress == external:
 		case !public(s):
 			private = append(private, s)
-		case s.Type == spec.SubnetPublic && cloud.HasIPv6(b.spec):
+		case publicWithNAT64(b.spec, s):
 			translated = append(translated, s)
 		case len(s.AdditionalRoutes) > 0:
 			b.addRouteTable("public-"+s.Name, outward(s), s.AdditionalRoutes, s.Name)

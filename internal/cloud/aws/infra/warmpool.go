@@ -86,6 +86,15 @@ func poolOf(g cloud.Group) *poolSpec {
 	return w
 }
 
+// poolSize returns how many machines a group's pool holds while the group is at its minimum.
+func poolSize(g cloud.Group) int {
+	pool := g.Spec.Spec.WarmPool
+	if !pool.Enabled() {
+		return 0
+	}
+	return max(pool.MinSize, cmp.Or(val(pool.MaxSize), g.Max)-g.Min)
+}
+
 // show adds a pool's settings to those of its group.
 func (w *poolSpec) show(shown settings) {
 	if w != nil {
