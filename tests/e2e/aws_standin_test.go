@@ -43,6 +43,9 @@ type awsStandIn struct {
 	// env points keelson at moto, and its machines at the stand-ins.
 	env []string
 
+	// boot, if set, boots the machines in the place of Rig.Boot.
+	boot func(types.Instance, []byte)
+
 	services sync.Map // instance ID to *imdstest.Instance
 	fronts   map[netip.AddrPort]*balancer.Balancer
 }
@@ -156,8 +159,8 @@ func (w *awsStandIn) balance(arn *string, address netip.Addr, instances map[stri
 		group := awsMust(w.elb.DescribeTargetGroups(ctx, &elb.DescribeTargetGroupsInput{TargetGroupArns: []string{*target}})).TargetGroups[0]
 		front := netip.AddrPortFrom(address, uint16(*listener.Port))
 		if w.fronts[front] == nil {
-			check := "/healthz" // in place of a check that only connects
-			if group.HealthCheckProtocol == "HTTPS" {
+			check := "" // It only connects. So does the check of a port that will be led elsewhere.
+			if group.HealthCheckProtocol == "HTTPS" && !strings.HasPrefix(*group.TargetGroupName, "kops-controller") {
 				check = *group.HealthCheckPath
 			}
 			w.fronts[front] = awsMust(w.Balance(front, check))
@@ -217,5 +220,9 @@ func (w *awsStandIn) launch(instance types.Instance) {
 		w.t.Fatal("EC2 would refuse that")
 	}
 	w.services.Store(m.ID, &imdstest.Instance{Machine: m, Role: path.Base(*instance.IamInstanceProfile.Arn), Credentials: w.api.Credentials(m.ID)})
+	if w.boot != nil {
+		w.boot(instance, userData)
+		return
+	}
 	awsMust(w.Boot(m.ID, netip.MustParseAddr(m.Address), userData))
 }

@@ -126,10 +126,14 @@ func (u *unit) Plan(ctx context.Context) (*engine.Change, error) {
 	return change, nil
 }
 
+func (u *unit) loadedFromElsewhere(state UnitState) bool {
+	return u.want.Content != nil && state.Fragment != "" && state.Fragment != path.Join(UnitDir, u.want.Name)
+}
+
 // fault reports what is wrong with a unit that needs nothing from us.
 func (u *unit) fault(ctx context.Context, state UnitState) error {
-	if own := path.Join(UnitDir, u.want.Name); u.want.Content != nil && state.Fragment != "" && state.Fragment != own && u.want.State != Stopped {
-		return fmt.Errorf("%s overrides %s; remove it, or use a drop-in", state.Fragment, own)
+	if u.loadedFromElsewhere(state) && u.want.State != Stopped {
+		return fmt.Errorf("%s overrides %s; remove it, or use a drop-in", state.Fragment, path.Join(UnitDir, u.want.Name))
 	}
 	if u.want.State == Running && state.Sub == "auto-restart" {
 		return u.host.UnitError(ctx, u.want.Name, state)
@@ -227,8 +231,8 @@ func (u *unit) load(ctx context.Context, edits unitEdits) (UnitState, error) {
 		return UnitState{}, err
 	}
 	state, err := h.Systemd.State(ctx, u.want.Name)
-	// A reload is slow, and systemd reads a unit that it has never seen without one.
-	if err == nil && (state.NeedsReload || state.Load != "loaded" || owned && (edits.rewrite || old.Digest != u.digest)) {
+	// A reload is slow, and systemd reads a unit that it has never seen without one. It does not notice that ours now hides the system's.
+	if err == nil && (state.NeedsReload || state.Load != "loaded" || u.loadedFromElsewhere(state) || owned && (edits.rewrite || old.Digest != u.digest)) {
 		if err = h.reload(ctx); err == nil {
 			state, err = h.Systemd.State(ctx, u.want.Name)
 		}

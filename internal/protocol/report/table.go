@@ -9,9 +9,9 @@ var sections = []Section{
 			"cluster --yes`.",
 	}, {
 		Cause: LaunchRefused, traits: BlocksEtcdData,
-		hint: "raise the quota, or change the group's machine type, image or zone; the cloud keeps trying",
+		hint: "raise the quota, or change the group's machine type, image or zone; for a host of your own, mend it and run `keelson update cluster --yes`",
 		Doc: "The cloud will not launch a machine, and the message is its own. Look for a quota, a machine type that the zone lacks, or an " +
-			"image or key that the account may not use.",
+			"image or key that the account may not use. The cloud keeps trying. A host of your own that could not be enrolled is tried again by the next update.",
 	}, {
 		Cause: CloudUnreachable, traits: StopsReports | Relayed,
 		hint: "check the credentials, the rate limits and the route to the cloud's API",

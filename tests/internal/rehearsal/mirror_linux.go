@@ -43,12 +43,13 @@ func (r *Rig) Cluster(pinned ...Chart) *harness.Cluster {
 			r.must(files.add(a, blob, r.dir))
 		}
 	}
+	r.images = registry
 	mux := http.NewServeMux()
 	mux.Handle("/", files)
 	mux.Handle("/v2/", registry)
 	repository := httptest.NewServer(charts.Repository(pinned)) // Only on loopback may it do without TLS.
 	r.t.Cleanup(repository.Close)
-	url := r.Serve(mirrorAddress+":80", mux)
+	url := r.Serve(MirrorAddress+":80", mux)
 	c := harness.New(r.t)
 	// A cache of its own keeps the stand-ins' checksums and charts from the real one.
 	c.Env = append(c.Env, "KEELSON_FILE_MIRROR="+url, "KEELSON_CHART_MIRROR="+repository.URL, "KEELSON_CACHE="+filepath.Join(r.dir, "cache"))
@@ -60,7 +61,7 @@ func (r *Rig) Cluster(pinned ...Chart) *harness.Cluster {
 func Flags() []string {
 	return []string{
 		"--kubernetes-version", kubeversion.NewestPrebuilt(),
-		"--set", `spec.containerd.registryMirrors={"*": ["http://` + mirrorAddress + `"]}`,
+		"--set", `spec.containerd.registryMirrors={"*": ["http://` + MirrorAddress + `"]}`,
 		"--set", "spec.kubeProxy.conntrackMaxPerCore=0",
 		"--set", "spec.kubelet.evictionHard=memory.available<100Mi",
 		"--set", "spec.kubelet.imageGCHighThresholdPercent=100",

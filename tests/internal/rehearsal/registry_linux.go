@@ -55,15 +55,42 @@ func (r registry) add(t testing.TB, ref, archive string) error {
 			manifest.Config = r.put(types.OCIConfigJSON, digest, content)
 		}
 	}
-	data, err := json.Marshal(manifest)
-	if err != nil {
-		return err
-	}
-	digest, size, err := v1.SHA256(bytes.NewReader(data))
-	r.put(manifest.MediaType, digest, io.NewSectionReader(bytes.NewReader(data), 0, size))
 	name, _, _ := strings.Cut(path.Base(ref), ":")
-	r[name] = r[digest.String()]
+	return r.tag(name, manifest)
+}
+
+func (r registry) tag(name string, manifest v1.Manifest) error {
+	data, err := json.Marshal(manifest)
+	r[name] = r[r.putBytes(manifest.MediaType, data).Digest.String()]
 	return err
+}
+
+func (r registry) putBytes(kind types.MediaType, data []byte) v1.Descriptor {
+	digest, size, _ := v1.SHA256(bytes.NewReader(data)) // It reads from memory.
+	return r.put(kind, digest, io.NewSectionReader(bytes.NewReader(data), 0, size))
+}
+
+// Extend makes the image name from another, with one more program at a path. An entrypoint, if given, replaces the other's.
+// It comes after Cluster, and before any machine boots.
+func (r *Rig) Extend(name, base, at string, program []byte, entrypoint ...string) {
+	r.t.Helper()
+	read := func(b blob) io.Reader { return io.NewSectionReader(b.content, 0, b.Size) }
+	manifest, err := v1.ParseManifest(read(r.images[base]))
+	r.must(err)
+	config, err := v1.ParseConfigFile(read(r.images[manifest.Config.Digest.String()]))
+	r.must(err)
+	var files bytes.Buffer
+	archive := tar.NewWriter(&files)
+	r.must(archive.WriteHeader(&tar.Header{Name: at, Mode: 0o755, Size: int64(len(program))}))
+	_, err = archive.Write(program)
+	r.must(errors.Join(err, archive.Close()))
+	layer := r.images.putBytes(types.OCIUncompressedLayer, files.Bytes())
+	if config.History, config.RootFS.DiffIDs = nil, append(config.RootFS.DiffIDs, layer.Digest); entrypoint != nil {
+		config.Config.Entrypoint, config.Config.Cmd = entrypoint, nil
+	}
+	data, err := json.Marshal(config)
+	manifest.Layers, manifest.Config = append(manifest.Layers, layer), r.images.putBytes(types.OCIConfigJSON, data)
+	r.must(errors.Join(err, r.images.tag(name, *manifest)))
 }
 
 func (r registry) put(kind types.MediaType, digest v1.Hash, content *io.SectionReader) v1.Descriptor {

@@ -29,7 +29,8 @@ const (
 	// MetadataAddress is for the metadata service. It is no cloud's default, so a client must be told of it.
 	MetadataAddress = "198.18.0.254"
 
-	mirrorAddress = "198.18.0.253"
+	// MirrorAddress serves releases and images.
+	MirrorAddress = "198.18.0.253"
 )
 
 const (
@@ -51,6 +52,7 @@ type Rig struct {
 	names     map[string][]netip.Addr
 	balancers map[netip.Addr]bool
 	rules     []Rule
+	images    registry
 	closed    bool
 }
 

@@ -49,6 +49,9 @@ var ipv6 string
 //go:embed warmpool.py
 var warmPool string
 
+//go:embed kops.py
+var forKops string
+
 // Server is one AWS account.
 type Server struct {
 	// URL is on loopback. The server may be served elsewhere too.
@@ -99,7 +102,7 @@ func Run(program, dir string, log io.Writer) (s *Server, stop func(), err error)
 	s = &Server{machines: map[string]machine{}, fresh: map[string]fresh{}, pages: map[string]node{}}
 	program, linkErr := filepath.EvalSymlinks(program)
 	script, images := filepath.Join(dir, "strict.py"), filepath.Join(dir, "images.json")
-	if err := errors.Join(linkErr, os.WriteFile(script, []byte(strict+"\n"+ipv6+"\n"+warmPool+"\nmain()\n"), 0o600), os.WriteFile(images, s.images(), 0o600)); err != nil {
+	if err := errors.Join(linkErr, os.WriteFile(script, []byte(strict+"\n"+ipv6+"\n"+warmPool+"\n"+forKops+"\nmain()\n"), 0o600), os.WriteFile(images, s.images(), 0o600)); err != nil {
 		return nil, nil, err
 	}
 	cmd := exec.Command(filepath.Join(filepath.Dir(program), "python"), "-I", script)

@@ -172,9 +172,10 @@ def launch(group, count, tags):
     version = group.ec2_launch_template.get_version(group.launch_template_version)
     data, interface = version.data, version.data["NetworkInterfaces"][0]
     by_type = {s["ResourceType"]: {t["Key"]: t.get("Value", "") for t in s["Tags"]} for s in data["TagSpecifications"]}
-    # The account's default is to put tags in instance metadata.
+    # The account's default is to put tags in instance metadata, unless kOps has made the template: it could not run in such a one.
+    default = "disabled" if "KubernetesCluster" in by_type["instance"] and "keelson.dev/fingerprint" not in by_type["instance"] else "enabled"
     odd = [key for key in by_type["instance"] if not re.fullmatch(r"[\w+=,.:@-]+", key)]
-    if odd and data.get("MetadataOptions", {}).get("InstanceMetadataTags", "enabled") == "enabled":
+    if odd and data.get("MetadataOptions", {}).get("InstanceMetadataTags", default) == "enabled":
         group.launch_error = f"'{odd[0]}' is not a valid tag key. Launching EC2 instance failed."
         return
     for _ in range(count):
@@ -380,7 +381,8 @@ def _(request, call):
     name = request._get_param("AutoScalingGroupName")
     if name in request.autoscaling_backend.autoscaling_groups:
         refuse("AlreadyExists", f"AutoScalingGroup by this name already exists - {name}")
-    check_counts(*(request._get_int_param(p) for p in ("MinSize", "DesiredCapacity", "MaxSize")))
+    low = request._get_int_param("MinSize")
+    check_counts(low, request._get_int_param("DesiredCapacity", low), request._get_int_param("MaxSize"))
     result = call()
     keep_unread(request, group_of(request))
     return result

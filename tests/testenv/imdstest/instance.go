@@ -59,6 +59,12 @@ func (i *Instance) item(path string) string {
 		return iplist.V6.In(m.Addresses())
 	case "/latest/meta-data/instance-id":
 		return m.ID
+	case "/latest/meta-data/instance-type":
+		return m.Type
+	case "/latest/meta-data/local-ipv4":
+		return m.Address
+	case "/latest/meta-data/placement/availability-zone":
+		return m.Zone
 	case roles:
 		return i.Role
 	case roles + i.Role:

@@ -15,27 +15,25 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
 	"time"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	"sigs.k8s.io/yaml"
 
 	"github.com/keelson/keelson/internal/node/asset"
 	"github.com/keelson/keelson/internal/release/build"
 	"github.com/keelson/keelson/internal/release/cache"
 )
 
-// Module is the newest commit of kOps that builds with this project's Go.
-const Module = "k8s.io/kops@v1.35.0-beta.1.0.20260331142617-440ba636295e"
-
 // Build returns the directory of kOps' CLI and its nodeup. The first call takes long, and needs the network.
 func Build(t *testing.T) string {
 	t.Helper()
-	return BuildGo(t, build.Go{
-		Title: "kOps", Modules: []string{Module}, Programs: map[string]string{"kops": "k8s.io/kops/cmd/kops", "nodeup": "k8s.io/kops/cmd/nodeup"},
-	})
-}
-
-// BuildGo returns the directory of a recipe's programs.
-func BuildGo(t *testing.T, recipe build.Go) string {
-	t.Helper()
+	recipe := build.Go{
+		Title: "kOps", Programs: map[string]string{"kops": "k8s.io/kops/cmd/kops", "nodeup": "k8s.io/kops/cmd/nodeup"},
+		// This is the newest commit that builds with this project's Go.
+		Modules: []string{"k8s.io/kops@v1.35.0-beta.1.0.20260331142617-440ba636295e"},
+	}
 	dir, err := cache.Dir()
 	if err == nil {
 		dir, err = recipe.Build(t.Context(), &build.Cache{Root: dir, Progress: t.Output()})
@@ -104,17 +102,20 @@ func (k Kops) Run(t *testing.T, args ...string) string {
 	return output
 }
 
-// Create makes a cluster and its cloud's resources.
-func (k Kops) Create(t *testing.T, name, image string, flags ...string) {
+// Create makes a cluster and its cloud's resources. more, if not empty, is YAML that is merged into its spec.
+func (k Kops) Create(t *testing.T, name, image, more string, flags ...string) {
 	t.Helper()
-	// kOps would fetch its default channel, which only advises on versions and images.
-	channel := filepath.Join(t.TempDir(), "channel")
-	if err := os.WriteFile(channel, []byte("spec: {}\n"), 0o600); err != nil {
-		t.Fatal(err)
+	// kOps would fetch its default channel, and choose sizes by the offers of reserved instances, which moto lacks.
+	k.Run(t, append([]string{
+		"create", "cluster", name, "--cloud", "aws", "--image", image, "--channel", "none", "--control-plane-size", "t3.medium", "--node-size", "t3.medium",
+	}, flags...)...)
+	if more != "" {
+		stored := k.Run(t, "get", "cluster", name, "-o", "json")
+		merged := must(jsonpatch.MergePatch([]byte(stored[strings.Index(stored, "{"):]), must(yaml.YAMLToJSON([]byte("spec: "+more)))))
+		file := filepath.Join(t.TempDir(), "cluster.yaml")
+		must(0, os.WriteFile(file, must(yaml.JSONToYAML(merged)), 0o600))
+		k.Run(t, "replace", "-f", file)
 	}
-	// It would also choose these by the offers of reserved instances, which moto lacks.
-	sizes := []string{"--control-plane-size", "t3.medium", "--node-size", "t3.medium"}
-	k.Run(t, append([]string{"create", "cluster", name, "--cloud", "aws", "--image", image, "--channel", "file://" + channel}, append(sizes, flags...)...)...)
 	k.Run(t, "update", "cluster", name, "--yes", "--create-kube-config=false")
 }
 

@@ -28,7 +28,7 @@ func must[T any](v T, err error) T {
 
 // Machine is an instance that runs.
 type Machine struct {
-	ID, Zone, Address string
+	ID, Group, Zone, Address string
 	// Kops says that it was launched from a template of kOps', and has not been converted.
 	Kops, ControlPlane bool
 }
@@ -45,7 +45,7 @@ func tagsOf(list []types.Tag) map[string]string {
 func MachineOf(i types.Instance) Machine {
 	tags := tagsOf(i.Tags)
 	return Machine{
-		ID: *i.InstanceId, Zone: *i.Placement.AvailabilityZone, Address: aws.ToString(i.PrivateIpAddress),
+		ID: *i.InstanceId, Group: tags["kops.k8s.io/instancegroup"], Zone: *i.Placement.AvailabilityZone, Address: aws.ToString(i.PrivateIpAddress),
 		Kops: tags["keelson.dev/fingerprint"] == "", ControlPlane: strings.Contains(tags["aws:autoscaling:groupName"], ".masters."),
 	}
 }

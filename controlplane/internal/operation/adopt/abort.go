@@ -60,7 +60,7 @@ func (a *Adoption) giveBack(ctx context.Context) error {
 		return nil
 	}
 	if a.state().Stage == cloud.Borrowed {
-		for _, part := range []func(context.Context) error{a.spare, a.drive, a.leaveCluster} {
+		for _, part := range []func(context.Context) error{a.spare, a.driveBack, a.leaveCluster} {
 			if err := part(ctx); err != nil {
 				return err
 			}
@@ -71,6 +71,15 @@ func (a *Adoption) giveBack(ctx context.Context) error {
 	}
 	a.say("step: remove what Keelson added to the cloud")
 	return update.Sync(ctx, a.c)
+}
+
+// driveBack does nothing if no machine is or could be Keelson's. Then what failed to be added cannot fail the abort too.
+func (a *Adoption) driveBack(ctx context.Context) error {
+	machines, err := a.machines(ctx)
+	if s := a.state(); err != nil || len(s.Switched) == 0 && s.Replacing == "" && !s.Joining && !slices.ContainsFunc(machines, ours) {
+		return err
+	}
+	return a.drive(ctx)
 }
 
 // spare puts a machine of kOps' that was about to be replaced back into service.

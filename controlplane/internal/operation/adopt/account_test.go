@@ -4,6 +4,7 @@ package adopt
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"net"
 	"net/http/httptest"
@@ -28,11 +29,13 @@ import (
 	"github.com/keelson/keelson/controlplane/internal/live"
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/cloud/aws/infra"
+	"github.com/keelson/keelson/internal/cloud/aws/policy"
 	"github.com/keelson/keelson/internal/protocol/report"
 	"github.com/keelson/keelson/internal/release/kubeversion"
 	"github.com/keelson/keelson/internal/stored/state"
 	"github.com/keelson/keelson/internal/stored/store"
 	"github.com/keelson/keelson/internal/stored/store/s3"
+	"github.com/keelson/keelson/tests/testenv"
 	"github.com/keelson/keelson/tests/testenv/apiserver"
 	"github.com/keelson/keelson/tests/testenv/awstest"
 	"github.com/keelson/keelson/tests/testenv/charts"
@@ -50,12 +53,16 @@ type account struct {
 	api  *apiserver.Server
 	name string
 	root store.Store
+	// operator is the policy that the docs give. kOps is not held to it.
+	operator *policy.Document
 	// volumes holds all of etcd's that were ever seen.
 	volumes map[string]bool
 }
 
 func newAccount(t *testing.T, programs string, api *apiserver.Server, name string, flags []string) *account {
 	a := &account{Server: awstest.Start(t), api: api, name: name, volumes: map[string]bool{}}
+	text := string(must(os.ReadFile(filepath.Join(testenv.Checkout(t), "docs", "aws-operator-policy.json"))))
+	must(0, json.Unmarshal([]byte(strings.NewReplacer("STATE-BUCKET", "state", "DISCOVERY-BUCKET", "discovery").Replace(text)), &a.operator))
 	a.Bucket("state", "us-east-1")
 	a.Bucket("discovery", "us-east-1")
 	must(route53.NewFromConfig(a.Config()).CreateHostedZone(t.Context(), &route53.CreateHostedZoneInput{Name: new("example.com"), CallerReference: new("a")}))
@@ -74,7 +81,7 @@ func newAccount(t *testing.T, programs string, api *apiserver.Server, name strin
 	}
 	a.root = must(s3.Open(t.Context(), storeURL))
 	a.kops = kopstest.New(t, programs, release.URL, a.URL, append(a.Env(), "KOPS_STATE_STORE="+storeURL))
-	a.kops.Create(t, name, a.Image("amd64"), append([]string{"--kubernetes-version", kubeversion.NewestPrebuilt()}, flags...)...)
+	a.kops.Create(t, name, a.Image("amd64"), "", append([]string{"--kubernetes-version", kubeversion.NewestPrebuilt()}, flags...)...)
 	kopstest.StoreBackups(t, store.Under(a.root, name), kopstest.EmptySnapshot)
 
 	var simulating sync.WaitGroup
@@ -91,6 +98,7 @@ func newAccount(t *testing.T, programs string, api *apiserver.Server, name strin
 
 func (a *account) open(t *testing.T) *Adoption {
 	t.Helper()
+	a.HoldOperatorTo(a.operator)
 	adoption := &Adoption{
 		Env:  access.Env{Store: a.root, StoreURL: storeURL, Providers: cloud.Providers{"aws": &infra.Provider{}}, Progress: t.Output()},
 		Name: a.name, Stores: store.Backends{"s3": s3.Open}, Out: live.New(t.Output()), Timeout: time.Minute, API: a.api.Config, Agents: idleAgents{},
@@ -128,7 +136,7 @@ func (a *account) simulate(t *testing.T, booted map[string]bool) {
 		if m.ControlPlane {
 			m.TakeVolumes(ctx, compute)
 			pod := must(kube.Pods("kube-system").Create(ctx, &corev1.Pod{
-				ObjectMeta: metav1.ObjectMeta{Name: m.ID, Labels: map[string]string{"k8s-app": "kube-apiserver"}, Annotations: map[string]string{corev1.MirrorPodAnnotationKey: ""}},
+				ObjectMeta: metav1.ObjectMeta{Name: m.ID, Labels: map[string]string{"k8s-app": "kube-apiserver"}, Annotations: map[string]string{corev1.MirrorPodAnnotationKey: m.ID}},
 				Spec:       corev1.PodSpec{NodeName: m.ID, Containers: []corev1.Container{{Name: "server", Image: "none"}}},
 			}, metav1.CreateOptions{}))
 			pod.Status.Phase, pod.Status.Conditions = corev1.PodRunning, []corev1.PodCondition{{Type: corev1.PodReady, Status: "True"}}
@@ -141,6 +149,7 @@ func (a *account) simulate(t *testing.T, booted map[string]bool) {
 	}
 	for _, agent := range agents {
 		if agent.Role != "" && (fresh || time.Now().Unix()%20 == 0) {
+			must(state.Open(a.root, a.name).Bindings().Put(ctx, &state.Bindings{Version: state.Format}, store.Condition{}))
 			must(state.Open(a.root, a.name).Report(agent.ID).Put(ctx, &report.Protokube{
 				Version: report.Version, Machine: agent.ID, Time: time.Now(), Agents: agents,
 				Etcd: []report.Etcd{{Cluster: "main", Quorum: true, Members: members}, {Cluster: "events", Quorum: true, Members: members}},

@@ -50,8 +50,11 @@ func (a *Adoption) PlanAddon(ctx context.Context, addon string) (*AddonPlan, err
 	if err := a.committed(); err != nil {
 		return nil, err
 	}
-	if addon == "calico" {
-		return nil, errors.New("the Calico that Keelson installs is another installation, with other tunnels, and cannot take over from kOps'; leave it unmanaged")
+	if reason := map[string]string{
+		"calico":                       "it is another installation, with other tunnels",
+		"aws-load-balancer-controller": "it has no rights over balancers without the cluster's tag, which kOps' does not set",
+	}[addon]; reason != "" {
+		return nil, fmt.Errorf("the %s that Keelson installs cannot take over from kOps', since %s; leave it unmanaged", addon, reason)
 	}
 	docs, err := cluster.Stored(a.Name, a.c.Record.Documents)
 	if err != nil {

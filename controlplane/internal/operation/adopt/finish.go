@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/metadata"
@@ -17,6 +18,7 @@ import (
 	"github.com/keelson/keelson/controlplane/internal/spec/document"
 	"github.com/keelson/keelson/controlplane/internal/spec/specstore"
 	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/stored/nodeconfig"
 	"github.com/keelson/keelson/internal/stored/state"
 	"github.com/keelson/keelson/internal/stored/store"
 )
@@ -39,7 +41,38 @@ func (a *Adoption) MayFinish(ctx context.Context) error {
 	if len(machines) > 0 {
 		return fmt.Errorf("%s and %d more machines are still kOps'; `keelson adopt nodes` converts workers in place, and `keelson rolling-update cluster` replaces any", machines[0].ID, len(machines)-1)
 	}
-	return a.checkRecords(ctx)
+	return cmp.Or(a.checkPods(ctx), a.checkRecords(ctx))
+}
+
+// checkPods finds those that call the API by its internal name, as Cilium does, and have kept kOps' /etc/hosts through a conversion.
+func (a *Adoption) checkPods(ctx context.Context) error {
+	w, err := a.open(ctx, nil)
+	if err != nil {
+		return err
+	}
+	nodes, nodesErr := w.kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	pods, err := w.kube.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.hostNetwork=true,status.phase=Running"})
+	if err = cmp.Or(nodesErr, err); err != nil {
+		return err
+	}
+	if stale := stalePods(nodes.Items, pods.Items, nodeconfig.APIName(a.Name)); len(stale) > 0 {
+		return fmt.Errorf("%d pods, such as %s, reach the API by a way of kOps' that would close; restart them first, as with `kubectl rollout restart`",
+			len(stale), strings.Join(stale[:min(len(stale), 5)], ", "))
+	}
+	return nil
+}
+
+func stalePods(nodes []corev1.Node, pods []corev1.Pod, apiName string) (stale []string) {
+	since := map[string]time.Time{}
+	for _, n := range nodes {
+		since[n.Name], _ = time.Parse(time.RFC3339, n.Annotations[convertedAnnotation]) // zero for one that was launched as Keelson's
+	}
+	for _, pod := range pods {
+		if pod.CreationTimestamp.Time.Before(since[pod.Spec.NodeName]) && strings.Contains(pod.Spec.String(), apiName) {
+			stale = append(stale, pod.Namespace+"/"+pod.Name)
+		}
+	}
+	return stale
 }
 
 // checkRecords refuses to remove kOps' DNS controller while it has users, unless external-dns is there for them.

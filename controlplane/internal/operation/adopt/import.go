@@ -19,7 +19,8 @@ import (
 )
 
 // fence takes the place of kOps' spec. kOps refuses it with the kind in its message, and makes no new cluster over it.
-const fence = "apiVersion: keelson.dev/v1\nkind: ThisClusterIsAdoptedByKeelson\n"
+// A kind of another group would crash kOps, even as it lists the store's other clusters.
+const fence = "apiVersion: kops.k8s.io/v1alpha2\nkind: ThisClusterIsAdoptedByKeelson\n"
 
 // plainText has Keelson's API servers write Secrets as kOps' do, so that those can read them.
 const plainText = `{"apiVersion":"apiserver.config.k8s.io/v1","kind":"EncryptionConfiguration","resources":[{"resources":["secrets"],"providers":[{"identity":{}}]}]}`

@@ -7,7 +7,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -46,9 +45,6 @@ func TestAdoptWhatKopsMakes(t *testing.T) {
 		{"private.example.com", one + "--topology private --dns public --bastion --networking amazonvpc", false},
 		{"private.k8s.local", three + "--topology private --dns none --api-loadbalancer-type internal --networking calico", false},
 	} {
-		if only := os.Getenv("SHAPE"); only != "" && !strings.Contains(only, shape.name) {
-			continue
-		}
 		t.Run(shape.name, func(t *testing.T) {
 			a := newAccount(t, programs, api, shape.name, strings.Fields(shape.flags))
 			if plan := a.kops.Plan(t, a.name); plan != "" {
@@ -60,6 +56,7 @@ func TestAdoptWhatKopsMakes(t *testing.T) {
 			a.wantKopsFenced(t)
 
 			a.repeat(t, shape.interrupted, (*Adoption).Abort)
+			a.HoldOperatorTo(nil)
 			if plan := a.kops.Plan(t, a.name); plan != "" {
 				t.Errorf("after the abort kOps plans:\n%s", plan)
 			}
@@ -80,8 +77,8 @@ func TestAdoptWhatKopsMakes(t *testing.T) {
 
 			a.replaceWorkers(t)
 			a.repeat(t, shape.interrupted, (*Adoption).Finish)
-			// Only kOps' machines needed its templates, its key pair and kops-controller's target group.
-			wantKept(t, slices.DeleteFunc(resources, regexp.MustCompile(`^(lt|key)-|kops-controller`).MatchString), a.resources())
+			// Only kOps' machines and controllers needed these.
+			wantKept(t, slices.DeleteFunc(resources, regexp.MustCompile(`^(lt|key)-|kops-controller|(dns-controller|termination-handler)\.kube-system`).MatchString), a.resources())
 			a.wantEmptyPlan(t)
 			if plan := must(a.open(t).Status(t.Context())); plan.Stage != "Finished" {
 				t.Errorf("the stage is %s", plan.Stage)
@@ -125,7 +122,7 @@ func (a *account) adopt(t *testing.T, interrupted bool) {
 	if err != nil || len(plan.Obstacles) > 0 {
 		t.Fatalf("%v %+v", err, plan)
 	}
-	t.Logf("the first run took %s; the commit changes %+v", time.Since(start), plan.Changed)
+	t.Logf("the first run took %s", time.Since(start))
 	if calls := a.Calls(); slices.ContainsFunc(calls, awstest.Call.Writes) {
 		t.Errorf("the first run writes: %v", slices.DeleteFunc(calls, func(c awstest.Call) bool { return !c.Writes() }))
 	}
@@ -164,7 +161,11 @@ func (a *account) repeat(t *testing.T, interrupted bool, command func(*Adoption,
 
 func (a *account) wantKopsFenced(t *testing.T) {
 	t.Helper()
+	a.HoldOperatorTo(nil)
 	a.Calls()
+	if output, _ := a.kops.Try(t, "get", "clusters"); strings.Contains(output, "panic") {
+		t.Errorf("kOps cannot list the store:\n%s", output)
+	}
 	for _, command := range []string{"update cluster --yes", "delete cluster --yes", "rolling-update cluster --cloudonly --force --yes", "create cluster --zones us-east-2a --yes"} {
 		if output, err := a.kops.Try(t, append(strings.Fields(command), "--name", a.name)...); err == nil || !strings.Contains(output, "ThisClusterIsAdoptedByKeelson") {
 			t.Errorf("kops %s: %v\n%s", command, err, output)

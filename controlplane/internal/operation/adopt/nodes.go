@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -95,7 +96,7 @@ func (a *Adoption) convert(ctx context.Context, w *watcher, m cloud.Machine) err
 		return err
 	}
 	err = a.until(ctx, func() (string, bool, error) {
-		if err := w.editNode(ctx, m.Node, unlabel); err != nil {
+		if err := w.editNode(ctx, m.Node, converted); err != nil {
 			return "", false, err
 		}
 		seen, err := w.observe(ctx)
@@ -107,6 +108,16 @@ func (a *Adoption) convert(ctx context.Context, w *watcher, m cloud.Machine) err
 	}
 	// This comes last, so that a run which is killed finds the machine again.
 	return adopter.Enlist(ctx, m, first)
+}
+
+// convertedAnnotation holds the time from which a Node's new pods find the API as Keelson's machines do.
+const convertedAnnotation = "keelson.dev/converted"
+
+func converted(n *corev1.Node) {
+	if _, inherited := n.Labels[inheritedLabel]; inherited {
+		unlabel(n)
+		metav1.SetMetaDataAnnotation(&n.ObjectMeta, convertedAnnotation, time.Now().UTC().Format(time.RFC3339))
+	}
 }
 
 // runOnce waits until a pod has succeeded, and removes it.

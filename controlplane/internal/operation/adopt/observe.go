@@ -38,6 +38,8 @@ type watcher struct {
 	config *rest.Config
 	kube   kubernetes.Interface
 
+	// answered is when the API last did, or else when the watch began.
+	answered time.Time
 	// cordon and pods are those of the machine that is being replaced.
 	cordon drain.Cordon
 	pods   []corev1.Pod
@@ -45,7 +47,7 @@ type watcher struct {
 
 // watch reaches the API as kOps' users do, since Keelson's own balancer leads only to Keelson's machines.
 func (a *Adoption) watch(ctx context.Context, c *access.Cluster, infra cloud.Infra, s *spec.ClusterSpec, keys *pki.Keys) (w *watcher, err error) {
-	w = &watcher{c: c, infra: infra, config: a.API}
+	w = &watcher{c: c, infra: infra, config: a.API, answered: time.Now()}
 	if w.config == nil {
 		outputs := cloud.Outputs{API: net.JoinHostPort(s.MasterPublicName, strconv.Itoa(nodeconfig.APIPort))}
 		if !slices.Contains(c.Record.Adoption.HeldNames, s.MasterPublicName) {
@@ -88,7 +90,9 @@ func (w *watcher) observe(ctx context.Context) (s observed, err error) {
 		return s, err
 	}
 	if s.noAPI = w.observeKube(ctx, &s); s.noAPI != nil {
-		s.nodes = nil
+		s.nodes, s.noAPIFor = nil, time.Since(w.answered)
+	} else {
+		w.answered = time.Now()
 	}
 	if slices.ContainsFunc(s.machines(), ours) {
 		err = w.observeAgents(ctx, &s)

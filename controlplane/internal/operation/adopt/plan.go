@@ -117,11 +117,16 @@ func (a *Adoption) Status(ctx context.Context) (*Plan, error) {
 }
 
 // inherited lists the machines that are still kOps'.
-func (a *Adoption) inherited(ctx context.Context) (machines []cloud.Machine, _ error) {
+func (a *Adoption) inherited(ctx context.Context) ([]cloud.Machine, error) {
+	machines, err := a.machines(ctx)
+	return slices.DeleteFunc(machines, ours), err
+}
+
+func (a *Adoption) machines(ctx context.Context) ([]cloud.Machine, error) {
 	infra, err := a.c.Infra(ctx)
 	if err != nil {
 		return nil, err
 	}
 	groups, err := infra.Groups(ctx)
-	return slices.DeleteFunc(observed{groups: groups}.machines(), ours), err
+	return observed{groups: groups}.machines(), err
 }

@@ -15,6 +15,9 @@ import (
 // bootTime is how long a new machine is waited for before it counts as one that was broken already.
 const bootTime = 10 * time.Minute
 
+// patience is how long the API must have been away before an abort goes on without it.
+const patience = time.Minute
+
 // observed is all that decides the next step.
 type observed struct {
 	state.Adoption
@@ -23,8 +26,9 @@ type observed struct {
 	// targets has an entry for each control-plane machine, and for the one that is being replaced.
 	targets map[string][]cloud.Target
 	// nodes holds the Nodes by name, unless noAPI is set.
-	nodes map[string]node
-	noAPI error
+	nodes    map[string]node
+	noAPI    error
+	noAPIFor time.Duration
 	// leaving are the pods that must still leave the machine that is being replaced.
 	leaving []string
 	// agents says, by machine, why one of Keelson's is not Ready. It is empty for one that is, and absent for one that has not reported.
@@ -82,6 +86,10 @@ func (s observed) controlPlane() []cloud.Machine {
 	return slices.DeleteFunc(s.machines(), func(m cloud.Machine) bool { return m.Role != nodeconfig.ControlPlane })
 }
 
+func (s observed) controlPlaneOf(group string) []cloud.Machine {
+	return slices.DeleteFunc(s.controlPlane(), func(m cloud.Machine) bool { return m.Group != group })
+}
+
 // arrived reports whether a machine is of the side that the adoption is going to.
 func (s observed) arrived(m cloud.Machine) bool { return ours(m) != s.Aborting }
 
@@ -99,13 +107,18 @@ func next(s observed) step {
 	if s.Replacing != "" {
 		return s.replace()
 	}
+	for _, g := range s.groups { // Keelson's template may be the reason why it has no machine.
+		if s.Aborting && g.Role == nodeconfig.ControlPlane && !s.switched(g.Name) && len(s.controlPlaneOf(g.Name)) == 0 {
+			return s.switchGroup(cloud.Machine{Group: g.Name})
+		}
+	}
 	controlPlane := s.controlPlane()
 	pending := slices.DeleteFunc(slices.Clone(controlPlane), s.arrived)
 	// A broken machine goes first, since the others cannot be spared until it is replaced.
 	slices.SortStableFunc(pending, func(a, b cloud.Machine) int { return cmp.Compare(s.lacks(b), s.lacks(a)) })
 	reason := s.controlPlaneLacks("")
 	switch {
-	case s.Aborting && len(pending) > 0 && reason != "" && s.mayGiveUp(pending[0]):
+	case s.Aborting && len(pending) > 0 && s.lacks(pending[0]) != "" && s.needs(pending[0]) == "":
 		return step{choose, pending[0], "replace " + pending[0].ID + " of " + pending[0].Group + ", although the control plane is not whole"}
 	case reason != "":
 		return waitFor("%s", reason)
@@ -120,12 +133,16 @@ func next(s observed) step {
 	}
 	// A machine that was replaced by someone else has come from a template that was not switched.
 	if i := slices.IndexFunc(controlPlane, func(m cloud.Machine) bool { return s.arrived(m) && !s.switched(m.Group) }); i >= 0 {
-		return step{switchGroup, controlPlane[i], "have " + controlPlane[i].Group + " launch the template of " + s.side()}
+		return s.switchGroup(controlPlane[i])
 	}
 	if len(pending) > 0 {
 		return step{choose, pending[0], "replace " + pending[0].ID + " of " + pending[0].Group}
 	}
 	return step{}
+}
+
+func (s observed) switchGroup(m cloud.Machine) step {
+	return step{switchGroup, m, "have " + m.Group + " launch the template of " + s.side()}
 }
 
 func (s observed) side() string {
@@ -135,16 +152,25 @@ func (s observed) side() string {
 	return "Keelson"
 }
 
-// mayGiveUp reports whether an abort may replace one of Keelson's machines in a control plane that is not whole: if all the others
-// are well, or if the cluster has neither an API nor a quorum to lose and no machine of kOps' is about to bring them back.
-func (s observed) mayGiveUp(m cloud.Machine) bool {
-	if s.noAPI == nil {
-		return s.lacks(m) != "" && s.controlPlaneLacks(m.Group) == ""
+// needs says why a control-plane machine cannot go now. It is empty if it can.
+// An abort must get through with machines of Keelson's that are broken, so it asks only that no quorum is put at risk.
+func (s observed) needs(m cloud.Machine) string {
+	reason := s.controlPlaneLacks(m.Group)
+	if !s.Aborting || reason == "" || s.noAPI != nil && s.noAPIFor < patience {
+		return reason
 	}
-	booting := slices.ContainsFunc(s.controlPlane(), func(other cloud.Machine) bool { return !ours(other) && s.now.Sub(other.Launched) < bootTime })
-	return !s.quorum && !booting && !slices.ContainsFunc(s.groups, func(g cloud.GroupStatus) bool {
-		return g.Role == nodeconfig.ControlPlane && !slices.ContainsFunc(s.controlPlane(), func(m cloud.Machine) bool { return m.Group == g.Name })
-	})
+	for _, g := range s.groups {
+		machines := s.controlPlaneOf(g.Name)
+		if g.Role == nodeconfig.ControlPlane && len(machines) != 1 || slices.ContainsFunc(machines, func(other cloud.Machine) bool {
+			return !ours(other) && s.lacks(other) != "" && s.now.Sub(other.Launched) < bootTime
+		}) {
+			return reason // A machine of kOps' is on its way.
+		}
+	}
+	if s.etcd == "" || len(s.controlPlane()) == 1 || s.noAPI != nil && !s.quorum {
+		return ""
+	}
+	return reason
 }
 
 // replaceWorkers gives back those that were launched from Keelson's templates, while a control-plane machine of Keelson's may still serve them.
@@ -174,19 +200,16 @@ func (s observed) replace() step {
 		return step{forget, cloud.Machine{ID: s.Replacing, Node: s.Replacing}, s.Replacing + " is gone"}
 	}
 	m := machines[i]
-	if m.Role == nodeconfig.ControlPlane && s.noAPI == nil {
-		// A drain can take long enough for another machine to fail.
-		if reason := s.controlPlaneLacks(m.Group); reason != "" {
-			return waitFor("%s, before %s can go", reason, m.ID)
-		}
-	}
 	switch {
+	case m.Role != nodeconfig.ControlPlane && s.noAPI != nil:
+		return waitFor("the API: %v", s.noAPI)
+	// A drain can take long enough for another machine to fail.
+	case m.Role == nodeconfig.ControlPlane && s.needs(m) != "" && (!s.Drained || len(s.controlPlane()) > 1):
+		return waitFor("%s, before %s can go", s.needs(m), m.ID)
 	case !s.Drained:
 		return s.empty(m)
-	case s.noAPI != nil && !s.Aborting && len(s.controlPlane()) > 1:
-		return waitFor("the API: %v", s.noAPI)
 	case m.Role == nodeconfig.ControlPlane && !s.switched(m.Group):
-		return step{switchGroup, m, "have " + m.Group + " launch the template of " + s.side()}
+		return s.switchGroup(m)
 	}
 	return step{terminate, m, "terminate " + m.ID}
 }
@@ -194,8 +217,6 @@ func (s observed) replace() step {
 func (s observed) empty(m cloud.Machine) step {
 	n, registered := s.nodes[m.Node]
 	switch {
-	case s.noAPI != nil && !s.Aborting:
-		return waitFor("the API: %v", s.noAPI)
 	case registered && (!n.cordoned || len(s.leaving) > 0):
 		return step{drainNode, m, "drain " + m.Node}
 	// The only API server stays in its balancer to the last.
@@ -217,7 +238,7 @@ func (s observed) controlPlaneLacks(except string) string {
 		if g.Role != nodeconfig.ControlPlane || g.Name == except {
 			continue
 		}
-		machines := slices.DeleteFunc(s.controlPlane(), func(m cloud.Machine) bool { return m.Group != g.Name })
+		machines := s.controlPlaneOf(g.Name)
 		if len(machines) != 1 {
 			return strings.TrimSuffix(fmt.Sprintf("%s to have one machine, and not %d: %s", g.Name, len(machines), g.LaunchError), ": ")
 		}

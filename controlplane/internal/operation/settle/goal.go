@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/keelson/keelson/controlplane/internal/access"
 	"github.com/keelson/keelson/controlplane/internal/revision/history"
@@ -40,6 +41,15 @@ func newGoal(revisions []*state.Revision, source string) *goal {
 		}
 	}
 	return g
+}
+
+// addEnrolled adds the groups in which a host has been enrolled since a time. It may have taken another's place, or its own, which no revision shows.
+func (g *goal) addEnrolled(groups []cloud.GroupStatus, since time.Time) {
+	for _, status := range groups {
+		if group := g.revision.Groups[status.Name]; len(group.Hosts) > 0 && slices.ContainsFunc(status.Machines, func(m cloud.Machine) bool { return m.Launched.After(since) }) {
+			g.sizes[status.Name] = group.Min
+		}
+	}
 }
 
 func (g *goal) changed(addon string) bool {

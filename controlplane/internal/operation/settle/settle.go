@@ -81,6 +81,7 @@ func Wait(ctx context.Context, c *access.Cluster, timeout time.Duration, out *li
 			return Result{}, err
 		}
 		g := newGoal(line.Published, assignments.AddonSource())
+		g.addEnrolled(groups, time.Now().Add(-timeout))
 		result, failed, err = g.await(ctx, timeout, out, g.observer(c, infra))
 	}
 	switch {

@@ -15,6 +15,7 @@ import (
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/protocol/report"
 	"github.com/keelson/keelson/internal/stored/state"
+	"github.com/keelson/keelson/pkg/spec"
 )
 
 func TestTheWaitForARevision(t *testing.T) {
@@ -87,5 +88,18 @@ func TestTheWaitForARevision(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+func TestAHostThatTookAnothersPlaceIsWaitedFor(t *testing.T) {
+	var group state.Group
+	group.Min, group.Hosts = 1, make([]spec.Host, 1)
+	same := &state.Revision{Groups: map[string]state.Group{"nodes": group}}
+	for age, want := range map[time.Duration]int{time.Second: 1, time.Hour: 0} {
+		g := newGoal([]*state.Revision{same, same}, "")
+		g.addEnrolled([]cloud.GroupStatus{{Name: "nodes", Machines: []cloud.Machine{{Launched: time.Now().Add(-age)}}}}, time.Now().Add(-time.Minute))
+		if g.sizes["nodes"] != want {
+			t.Errorf("with a host that is %s old, %d are waited for", age, g.sizes["nodes"])
+		}
 	}
 }

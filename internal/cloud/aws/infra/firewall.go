@@ -157,6 +157,9 @@ func (b *builder) addBalancerRules(machines []*ref) []*ref {
 	b.outer = b.addSecurityGroup("api-elb")
 	operators := b.sources(b.spec.KubernetesAPIAccess)
 	rules := listenersFrom(operators)
+	if inherited := b.ref.Inherited; inherited.Stage.Reversible() && !inherited.Joining { // The port still leads to kops-controller.
+		rules = slices.DeleteFunc(rules, func(r rule) bool { return r.From == nodeconfig.ProtokubePort })
+	}
 	if lb.SSLCertificate != "" {
 		rules = append(rules, port(passthroughPort, operators...)...)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/cloud/aws/names"
+	"github.com/keelson/keelson/internal/cloud/aws/platform"
 	"github.com/keelson/keelson/internal/engine"
 	"github.com/keelson/keelson/internal/stored/nodeconfig"
 )
@@ -18,6 +19,11 @@ func (c *cluster) inheriting() bool { return c.ref.Inherited.Stage != "" }
 
 // sharing reports whether kOps' workers and controllers may still need what kOps made for them.
 func (c *cluster) sharing() bool { return c.inheriting() && c.ref.Inherited.Stage != cloud.Clearing }
+
+// keepsKopsPolicy reports whether a machine or an addon of kOps' may still call AWS with the rights that kOps gave it.
+func (c *cluster) keepsKopsPolicy() bool {
+	return c.sharing() || c.ref.Inherited.Names != nil && platform.UnmanagedCallers(c.spec)
+}
 
 // mayCreate is false for a kind of which a new one could take the place of one of kOps', while kOps can have the cluster back.
 func (c *cluster) mayCreate(kind string) bool {

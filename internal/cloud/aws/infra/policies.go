@@ -99,7 +99,7 @@ func (b *builder) storeStatements(r nodeconfig.Role) []policy.Statement {
 
 func (b *builder) machineRole(r nodeconfig.Role) role {
 	statements := append(b.storeStatements(r), platform.Statements(b.ref.Spec, b.partition, b.ref.UID, r)...)
-	if b.sharing() { // kOps' own policy still serves the addons, and the role has no room for their rights twice.
+	if b.keepsKopsPolicy() { // It still serves the addons, and the role has no room for their rights twice.
 		statements = append(b.storeStatements(r), platform.OwnStatements(b.ref.Spec, b.partition, b.ref.UID, r)...)
 	}
 	if r == nodeconfig.ControlPlane && slices.ContainsFunc(b.model.Groups, cloud.Group.AutoRepaired) {

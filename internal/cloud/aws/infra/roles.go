@@ -132,13 +132,17 @@ func (c *cluster) removeRole(ctx context.Context, f found[iamtypes.Role]) error 
 	return gone(c.iam.DeleteRole(ctx, &iam.DeleteRoleInput{RoleName: &f.id}))
 }
 
-func (b *builder) addRole(r role) *ref {
-	maps.DeleteFunc(r.Inline, func(_ string, statements []json.RawMessage) bool { return len(statements) == 0 })
-	size := 0
+// size returns how many characters its inline policies have together.
+func (r role) size() (size int) {
 	for _, statements := range r.Inline {
 		size += len(document(statements))
 	}
-	if size > maxInline {
+	return size
+}
+
+func (b *builder) addRole(r role) *ref {
+	maps.DeleteFunc(r.Inline, func(_ string, statements []json.RawMessage) bool { return len(statements) == 0 })
+	if size := r.size(); size > maxInline {
 		b.refuse(fmt.Errorf("the policies of the role %s have %d characters, and AWS allows %d; move statements to a managed policy and attach that", r.Name, size, maxInline))
 	}
 	r.Boundary = b.spec.IAM.PermissionsBoundary
@@ -152,8 +156,11 @@ func (c *cluster) comparePolicies(ctx context.Context, d *resource.Diff, r role)
 	if err != nil {
 		return err
 	}
-	if c.sharing() && r.Inline[ownPolicy] != nil { // kOps' policy has the role's name.
+	if c.keepsKopsPolicy() && r.Inline[ownPolicy] != nil && slices.Contains(inline, r.Name) { // That policy has the role's name.
 		inline = without(inline, []string{r.Name})
+		if err := c.checkRoom(ctx, r); err != nil {
+			return err
+		}
 	}
 	if err := c.compareInline(ctx, d, r, inline); err != nil {
 		return err

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"maps"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -14,6 +16,7 @@ import (
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
+	"github.com/aws/aws-sdk-go-v2/service/iam"
 	iamtypes "github.com/aws/aws-sdk-go-v2/service/iam/types"
 
 	"github.com/keelson/keelson/internal/cloud"
@@ -76,6 +79,20 @@ func (c *cluster) shareRole(ctx context.Context, d *resource.Diff, w role, have 
 		own.Inline[ownPolicy] = statements
 	}
 	return c.compareInline(ctx, d, own, slices.DeleteFunc(inline, func(name string) bool { return name != ownPolicy }))
+}
+
+// checkRoom fails if a role's policies do not fit beside kOps'. IAM counts no white space.
+func (c *cluster) checkRoom(ctx context.Context, r role) error {
+	theirs, err := c.iam.GetRolePolicy(ctx, &iam.GetRolePolicyInput{RoleName: &r.Name, PolicyName: &r.Name})
+	if err != nil {
+		return err
+	}
+	text, err := url.PathUnescape(val(theirs.PolicyDocument))
+	if size := len(strings.Join(strings.Fields(text), "")) + r.size(); err == nil && size > maxInline {
+		return fmt.Errorf("with kOps' policy, those of the role %s would have %d characters, and AWS allows %d; "+
+			"move spec.additionalPolicies to spec.externalPolicies, or give the addons roles of their own with spec.iam.useServiceAccountExternalPermissions", r.Name, size, maxInline)
+	}
+	return err
 }
 
 // shareBalancer leads protokube's port to protokube once machines join through it, and to where it led until then.

@@ -33,6 +33,17 @@ func Accounts(cluster *spec.Cluster, partition string) []Account {
 	return accounts
 }
 
+// UnmanagedCallers reports whether an addon that Keelson leaves alone may call AWS.
+func UnmanagedCallers(s *spec.ClusterSpec) bool {
+	callers := []string{"calico", "cert-manager"} // as kOps sets them up
+	for _, a := range addons() {
+		if _, wanted := a.settings(s); wanted && a.account != "" {
+			callers = append(callers, a.chart.Name)
+		}
+	}
+	return slices.ContainsFunc(s.UnmanagedAddons, func(name string) bool { return slices.Contains(callers, name) })
+}
+
 // Statements returns what the machines of a role need, apart from the store: OwnStatements, and the calls of the addons
 // that have no role of their own.
 func Statements(cluster *spec.Cluster, partition, uid string, role nodeconfig.Role) []policy.Statement {

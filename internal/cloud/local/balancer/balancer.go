@@ -28,7 +28,7 @@ const (
 
 // Balancer forwards connections to healthy backends. Set its fields before use.
 type Balancer struct {
-	// Path is fetched over TLS from each backend, which is healthy while it answers 200.
+	// Path is fetched over TLS from each backend, which is healthy while it answers 200. Without it, to connect is enough.
 	Path string
 	// Dial connects to a backend.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
@@ -88,6 +88,12 @@ func (b *Balancer) watch(target *backend) {
 }
 
 func (b *Balancer) check(client *http.Client, target *backend) bool {
+	if b.Path == "" {
+		ctx, cancel := context.WithTimeout(target.ctx, checkTimeout)
+		defer cancel()
+		conn, err := b.Dial(ctx, "tcp", target.address.String())
+		return err == nil && conn.Close() == nil
+	}
 	req, err := http.NewRequestWithContext(target.ctx, http.MethodGet, "https://"+target.address.String()+b.Path, nil)
 	if err != nil {
 		return false
