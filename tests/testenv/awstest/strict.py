@@ -204,6 +204,11 @@ def _(request, call):
     return call()
 
 
+@hook("ec2", "DescribeInstanceTopology")
+def _(request, call):
+    return ActionResult({"Instances": []})  # as for all but the largest machine types
+
+
 @hook("ec2", "DescribeVolumes")
 def _(request, call):
     def tell(match):
@@ -316,6 +321,13 @@ def target_health(backend, arn, targets, call=elbv2.ELBv2Backend.describe_target
 
 
 elbv2.ELBv2Backend.describe_target_health = target_health
+
+
+@hook("elb", "CreateLoadBalancer")
+def _(request, call):
+    result = call()
+    request.elb_backend.configure_health_check(request._get_param("LoadBalancerName"), 5, 10, 2, 30, "TCP:80")  # AWS' default
+    return result
 
 
 @hook("elb", "DescribeInstanceHealth")
