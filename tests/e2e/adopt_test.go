@@ -125,7 +125,7 @@ func (a *adoption) wantKops() {
 
 // TestAdoptOneMachine goes back to kOps from every stage, and then all the way, killed at every step.
 func TestAdoptOneMachine(t *testing.T) {
-	k := enterKops(t, "--zones", "us-east-2a")
+	k := enterKops(t, "--zones", "us-east-2a", "--node-count", "2")
 	if k == nil {
 		return
 	}
@@ -159,7 +159,11 @@ func TestAdoptOneMachine(t *testing.T) {
 		t.Fatal("it is aborted after the commit")
 	}
 
-	a.runKilled("nodes")
+	a.runKilled("nodes", a.worker)
+	a.succeed("rolling-update", "cluster", "--yes", "--validate-count", "1")
+	if theirs := a.machines(func(m kopstest.Machine) bool { return m.Kops }); len(theirs) > 0 {
+		t.Fatalf("the roll has left %+v", theirs)
+	}
 	a.wantAllKept()
 	a.run("addon", "coredns")
 	a.Eventually("the pod resolves a Service", time.Minute, func() error {
@@ -168,13 +172,12 @@ func TestAdoptOneMachine(t *testing.T) {
 	a.runKilled("cluster", "--finish")
 	a.wantAllKept()
 
-	// New machines find etcd's data where the commit has put it.
-	a.Kubectl("delete", "pod", "app")
-	a.succeed("rolling-update", "cluster", "--force", "--yes", "--validate-count", "1")
-	if old := a.machines(func(m kopstest.Machine) bool { return m.ID == a.worker }); len(old) > 0 {
-		t.Error("the worker was not replaced")
+	// A new machine finds etcd's data where the commit has put it.
+	old := a.ControlPlane()[0]
+	if a.succeed("delete", "instance", old, "--yes"); a.ControlPlane()[0] == old {
+		t.Error("the control-plane machine was not replaced")
 	}
-	a.writer.Verify()
+	a.wantAllKept()
 	a.wantOrdinary()
 }
 

@@ -46,6 +46,7 @@ type awsStandIn struct {
 	// boot, if set, boots the machines in the place of Rig.Boot.
 	boot func(types.Instance, []byte)
 
+	ending   sync.Mutex
 	services sync.Map // instance ID to *imdstest.Instance
 	fronts   map[netip.AddrPort]*balancer.Balancer
 }
@@ -96,6 +97,7 @@ func (w *awsStandIn) plugVolumes(out http.ResponseWriter, req *http.Request) {
 		link := "nvme-Amazon_Elastic_Block_Store_" + strings.ReplaceAll(id, "-", "")
 		file, err := w.Disk(id, 2)
 		if action == "AttachVolume" {
+			w.powerOff(awsMust(w.ec2.DescribeInstances(req.Context(), nil)).Reservations)
 			err = cmp.Or(err, m.Attach(link, file))
 		} else {
 			err = m.Detach(req.Context(), link)
@@ -108,6 +110,19 @@ func (w *awsStandIn) plugVolumes(out http.ResponseWriter, req *http.Request) {
 	_, _ = answer.Body.WriteTo(out)
 }
 
+// powerOff returns once no machine runs whose instance does not. moto frees an instance's volumes at once, and EC2 only then.
+func (w *awsStandIn) powerOff(reservations []types.Reservation) {
+	w.ending.Lock()
+	defer w.ending.Unlock()
+	for _, reservation := range reservations {
+		for _, instance := range reservation.Instances {
+			if m := control.Machine(instance); m.State != cloud.Running {
+				awsMust(0, w.Terminate(m.ID))
+			}
+		}
+	}
+}
+
 // sync makes the rig match moto. The firewall and the balancers are there before a new machine is.
 func (w *awsStandIn) sync() {
 	ctx := w.t.Context()
@@ -117,11 +132,12 @@ func (w *awsStandIn) sync() {
 	}
 	var fresh []types.Instance
 	addresses := map[string]netip.Addr{}
-	for _, reservation := range awsMust(w.ec2.DescribeInstances(ctx, nil)).Reservations {
+	reservations := awsMust(w.ec2.DescribeInstances(ctx, nil)).Reservations
+	w.powerOff(reservations)
+	for _, reservation := range reservations {
 		for _, instance := range reservation.Instances {
 			m := control.Machine(instance)
 			if m.State != cloud.Running {
-				awsMust(0, w.Terminate(m.ID))
 				continue
 			}
 			w.Subnet(subnets[*instance.SubnetId])

@@ -63,7 +63,7 @@ const publicBalancer = "198.51.100.10"
 const podNetwork = `{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipMasq": true,
   "ipam": {"type": "host-local", "subnet": "100.96.%d.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}`
 
-// enterKops is rehearsal.Enter for a running kOps cluster with one worker.
+// enterKops is rehearsal.Enter for a running kOps cluster, which has one worker unless the flags say otherwise.
 func enterKops(t *testing.T, flags ...string) *kopsCluster {
 	const standInVar = "KEELSON_TEST_KOPSMACHINE"
 	programs, standIn := kopstest.Build(t), os.Getenv(standInVar)
@@ -239,7 +239,7 @@ func (k *kopsCluster) applyAddons() {
 // backUp stores a snapshot of each etcd cluster, as etcd-manager does every quarter of an hour.
 func (k *kopsCluster) backUp() {
 	m := k.aws.Machine(k.machines(func(m kopstest.Machine) bool { return m.ControlPlane })[0].ID)
-	kopstest.StoreBackups(k.aws.t, k.folder, func(etcd string) (snapshot []byte) {
+	kopstest.StoreBackups(k.aws.t, k.folder, kopstest.EtcdVersion, func(etcd string) (snapshot []byte) {
 		output := awsMust(m.Exec(fmt.Sprintf("cd /mnt/master-*/pki/token-of-%s/clients; curl -fsS --cacert ca.crt --cert server.crt --key server.key -d {} https://127.0.0.1:%d/v3/maintenance/snapshot",
 			etcd, map[string]int{"main": 4001, "events": 4002}[etcd])))
 		for line := range strings.Lines(output) {

@@ -38,8 +38,7 @@ func flatPrivate() Paths {
 }
 
 // Private lists what a viewer must not read. The flat layout's places stay in it for good: a bucket keeps old versions.
-// So do kOps', since an adopted cluster has its keys there too.
-func Private() Paths { return slices.Concat(Paths{PrivatePrefix}, flatPrivate(), KopsPaths()) }
+func Private() Paths { return append(Paths{PrivatePrefix}, flatPrivate()...) }
 
 // isPrivate also holds for two things that the first release never kept: answers to a handover, and the dumps of repaired machines.
 func isPrivate(key string) bool {

@@ -104,11 +104,11 @@ func EmptySnapshot(string) []byte {
 	return append(database, digest[:]...)
 }
 
-// EtcdVersion is the one that this kOps gives a new cluster.
+// EtcdVersion is the one that this kOps gives a new cluster from Kubernetes 1.34 on.
 const EtcdVersion = "3.6.6"
 
 // StoreBackups puts a snapshot of each etcd cluster in a cluster's folder, as etcd-manager does.
-func StoreBackups(t *testing.T, folder store.Store, snapshot func(etcd string) []byte) {
+func StoreBackups(t *testing.T, folder store.Store, version string, snapshot func(etcd string) []byte) {
 	for _, etcd := range []string{"main", "events"} {
 		var packed bytes.Buffer
 		packer := gzip.NewWriter(&packed)
@@ -117,7 +117,7 @@ func StoreBackups(t *testing.T, folder store.Store, snapshot func(etcd string) [
 		name := time.Now().UTC().Format(time.RFC3339) + "-000001"
 		for key, data := range map[string][]byte{
 			name + "/etcd.backup.gz":       packed.Bytes(),
-			name + "/_etcd_backup.meta":    fmt.Appendf(nil, `{"etcdVersion": %q}`, EtcdVersion),
+			name + "/_etcd_backup.meta":    fmt.Appendf(nil, `{"etcdVersion": %q}`, version),
 			"control/etcd-cluster-created": []byte("{}"),
 		} {
 			must(store.Write(t.Context(), folder, "backups/etcd/"+etcd+"/"+key, data, store.Condition{}))

@@ -31,7 +31,6 @@ import (
 	"github.com/keelson/keelson/internal/cloud/aws/infra"
 	"github.com/keelson/keelson/internal/cloud/aws/policy"
 	"github.com/keelson/keelson/internal/protocol/report"
-	"github.com/keelson/keelson/internal/release/kubeversion"
 	"github.com/keelson/keelson/internal/stored/state"
 	"github.com/keelson/keelson/internal/stored/store"
 	"github.com/keelson/keelson/internal/stored/store/s3"
@@ -51,16 +50,17 @@ type account struct {
 	*awstest.Server
 	kops kopstest.Kops
 	api  *apiserver.Server
-	name string
-	root store.Store
+	// version is that of Kubernetes.
+	name, version string
+	root          store.Store
 	// operator is the policy that the docs give. kOps is not held to it.
 	operator *policy.Document
 	// volumes holds all of etcd's that were ever seen.
 	volumes map[string]bool
 }
 
-func newAccount(t *testing.T, programs string, api *apiserver.Server, name string, flags []string) *account {
-	a := &account{Server: awstest.Start(t), api: api, name: name, volumes: map[string]bool{}}
+func newAccount(t *testing.T, programs string, api *apiserver.Server, name, version, etcd string, flags []string) *account {
+	a := &account{Server: awstest.Start(t), api: api, name: name, version: version, volumes: map[string]bool{}}
 	text := string(must(os.ReadFile(filepath.Join(testenv.Checkout(t), "docs", "aws-operator-policy.json"))))
 	must(0, json.Unmarshal([]byte(strings.NewReplacer("STATE-BUCKET", "state", "DISCOVERY-BUCKET", "discovery").Replace(text)), &a.operator))
 	a.Bucket("state", "us-east-1")
@@ -81,8 +81,8 @@ func newAccount(t *testing.T, programs string, api *apiserver.Server, name strin
 	}
 	a.root = must(s3.Open(t.Context(), storeURL))
 	a.kops = kopstest.New(t, programs, release.URL, a.URL, append(a.Env(), "KOPS_STATE_STORE="+storeURL))
-	a.kops.Create(t, name, a.Image("amd64"), "", append([]string{"--kubernetes-version", kubeversion.NewestPrebuilt()}, flags...)...)
-	kopstest.StoreBackups(t, store.Under(a.root, name), kopstest.EmptySnapshot)
+	a.kops.Create(t, name, a.Image("amd64"), "", append([]string{"--kubernetes-version", version}, flags...)...)
+	kopstest.StoreBackups(t, store.Under(a.root, name), etcd, kopstest.EmptySnapshot)
 
 	var simulating sync.WaitGroup
 	t.Cleanup(simulating.Wait)
@@ -131,7 +131,7 @@ func (a *account) simulate(t *testing.T, booted map[string]bool) {
 		}
 		booted[m.ID], fresh = true, true
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.ID}}
-		node.Status.Conditions, node.Status.NodeInfo.KubeletVersion = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: "True"}}, "v"+kubeversion.NewestPrebuilt()
+		node.Status.Conditions, node.Status.NodeInfo.KubeletVersion = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: "True"}}, "v"+a.version
 		must(kube.Nodes().Create(ctx, node, metav1.CreateOptions{}))
 		if m.ControlPlane {
 			m.TakeVolumes(ctx, compute)

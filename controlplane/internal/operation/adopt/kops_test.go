@@ -36,17 +36,17 @@ func TestAdoptWhatKopsMakes(t *testing.T) {
 	api := apiserver.Start(t, "--disable-admission-plugins=ServiceAccount")
 	const one, three = "--zones us-east-2a ", "--zones us-east-2a,us-east-2b,us-east-2c --control-plane-count 3 --node-count 1 "
 	for _, shape := range []struct {
-		name, flags string
-		interrupted bool
+		name, kubernetes, etcd, flags string
+		interrupted                   bool
 	}{
-		{"default.k8s.local", one, true},
-		{"public.example.com", one + "--dns public", false},
-		{"balanced.example.com", three + "--dns public --api-loadbalancer-type public --discovery-store s3://discovery/cluster", false},
-		{"private.example.com", one + "--topology private --dns public --bastion --networking amazonvpc", false},
-		{"private.k8s.local", three + "--topology private --dns none --api-loadbalancer-type internal --networking calico", false},
+		{"default.k8s.local", "1.34.3", kopstest.EtcdVersion, one, true},
+		{"public.example.com", "1.32.9", "3.5.25", one + "--dns public", false},
+		{"balanced.example.com", "1.34.3", kopstest.EtcdVersion, three + "--dns public --api-loadbalancer-type public --discovery-store s3://discovery/cluster", false},
+		{"private.example.com", "1.33.5", "3.5.25", one + "--topology private --dns public --bastion --networking amazonvpc", false},
+		{"private.k8s.local", "1.34.3", kopstest.EtcdVersion, three + "--topology private --dns none --api-loadbalancer-type internal --networking calico", false},
 	} {
 		t.Run(shape.name, func(t *testing.T) {
-			a := newAccount(t, programs, api, shape.name, strings.Fields(shape.flags))
+			a := newAccount(t, programs, api, shape.name, shape.kubernetes, shape.etcd, strings.Fields(shape.flags))
 			if plan := a.kops.Plan(t, a.name); plan != "" {
 				t.Fatalf("kOps' own second plan is not empty:\n%s", plan)
 			}

@@ -5,10 +5,12 @@ import (
 	"encoding/json"
 	"os"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/keelson/keelson/internal/cloud/aws/policy"
 	"github.com/keelson/keelson/internal/cloud/rights"
+	"github.com/keelson/keelson/internal/stored/state"
 	s3store "github.com/keelson/keelson/internal/stored/store/s3"
 )
 
@@ -23,6 +25,10 @@ func StorePolicy(storeURL, cluster string, may rights.Store) (json.RawMessage, e
 		if strings.HasPrefix(region, prefix) {
 			partition = other
 		}
+	}
+	// An adopted cluster has kOps' keys in its folder too. kOps' config must stay readable, since it says whose a cluster is.
+	if len(may.Except) > 0 {
+		may.Except = slices.Concat(may.Except, slices.DeleteFunc(state.KopsPaths(), func(p state.Path) bool { return p == "config" }))
 	}
 	statements := policy.InStore(may, partition, at.Bucket, path.Join(at.Prefix, cluster))
 	// Other services than Amazon's refuse a policy with its KMS.
