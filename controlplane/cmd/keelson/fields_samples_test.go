@@ -61,7 +61,7 @@ var selectors = map[string][]settings{
 			"group.role": "ControlPlane", "spare.role": "ControlPlane"},
 		{"spec.etcdClusters.etcdMembers": "[{name: a, instanceGroup: nodes}, {name: b, instanceGroup: control-plane}, {name: c, instanceGroup: spare}]"},
 	},
-	"spec.unmanagedAddons":    {{}, {"spec.unmanagedAddons": "[coredns]"}},
+	"spec.unmanagedAddons":    {{}, {"spec.unmanagedAddons": "[limit-range]"}},
 	"spec.addonPatches.addon": {{}, {"spec.addonPatches.addon": "kube-proxy", "spec.addonPatches.kind": "DaemonSet", "spec.addonPatches.name": "kube-proxy"}},
 	"spec.addonPatches.kind":  {{}, {"spec.addonPatches.kind": "PodDisruptionBudget"}},
 	"spec.addonPatches.name":  {{}, {"spec.addonPatches.kind": "Deployment", "spec.addonPatches.name": "coredns"}},

@@ -36,10 +36,12 @@ func protoFields(message []byte, visit func(number protowire.Number, data []byte
 		_, _, tag := protowire.ConsumeTag(message)
 		var data []byte
 		var integer uint64
-		if kind == protowire.BytesType {
+		switch kind {
+		case protowire.BytesType:
 			data, _ = protowire.ConsumeBytes(message[tag:])
-		} else if kind == protowire.VarintType {
+		case protowire.VarintType:
 			integer, _ = protowire.ConsumeVarint(message[tag:])
+		default: // No field that is read has another.
 		}
 		if err := visit(number, data, integer); err != nil {
 			return err
@@ -58,9 +60,10 @@ func parseManagerState(message []byte) (s managerState, err error) {
 		return nil
 	}
 	cluster := func(number protowire.Number, data []byte, _ uint64) error {
-		if number == nodeField {
+		switch number {
+		case nodeField:
 			return protoFields(data, node)
-		} else if number == tokenField {
+		case tokenField:
 			s.token = string(data)
 		}
 		return nil

@@ -72,7 +72,7 @@ func newAccount(t *testing.T, programs string, api *apiserver.Server, name, vers
 		must(0, os.MkdirAll(filepath.Join(home, filepath.Dir(program)), 0o755))
 		must(0, os.WriteFile(filepath.Join(home, program), []byte(program), 0o755))
 	}
-	release, repository := httptest.NewServer(kopstest.Release(programs)), httptest.NewServer(charts.Repository(slices.Concat(platformtest.Charts(), charts.Stepwise())))
+	release, repository := httptest.NewServer(kopstest.Release(programs)), httptest.NewServer(slices.Concat(platformtest.Charts(), charts.Stepwise()))
 	t.Cleanup(release.Close)
 	t.Cleanup(repository.Close)
 	for _, variable := range append(a.Env(), "KEELSON_CACHE="+home, "KEELSON_PROGRAMS="+home, "KEELSON_CHART_MIRROR="+repository.URL, "KEELSON_FILE_MIRROR="+imagestest.Mirror(t).URL) {
