@@ -21,6 +21,7 @@ import (
 // The names that Keelson, kube-proxy, the kubelet and the pod networks give their links, tables and chains.
 var (
 	clusterLink  = regexp.MustCompile(`^(keelson|kube-ipvs|cni0|flannel|cali|vxlan\.calico|wireguard\.cali|cilium_|lxc_health|nodelocaldns)`)
+	podLink      = regexp.MustCompile(`^veth[0-9a-f]{8}$`)
 	clusterTable = regexp.MustCompile(`^(keelson|kube-proxy|cni_|flannel|calico)`)
 	clusterChain = regexp.MustCompile(`^(KUBE-|CNI-|FLANNEL-|cali-|CILIUM_)`)
 	// legacyLine matches, in the output of iptables-save, such a chain and each rule that is in it or leads to it.
@@ -52,11 +53,19 @@ func tableNames() (names []string, err error) {
 func clearNetwork(ctx context.Context, h *host.Host, f found) error {
 	links, err := netlink.LinkList()
 	for _, link := range links {
-		if name := link.Attrs().Name; clusterLink.MatchString(name) && !slices.Contains(f.Links, name) {
+		if isClusters(link, links) && !slices.Contains(f.Links, link.Attrs().Name) {
 			_ = netlink.LinkDel(link) // One end of a pair goes with the other.
 		}
 	}
 	return errors.Join(err, clearTables(f), clearLegacy(ctx, h, "iptables"), clearLegacy(ctx, h, "ip6tables"))
+}
+
+// isClusters also holds for a pod's link, unless it is on another's bridge. That would last as long as anything holds the pod's namespace.
+func isClusters(link netlink.Link, all []netlink.Link) bool {
+	attrs := link.Attrs()
+	return clusterLink.MatchString(attrs.Name) || podLink.MatchString(attrs.Name) && !slices.ContainsFunc(all, func(bridge netlink.Link) bool {
+		return bridge.Attrs().Index == attrs.MasterIndex && !clusterLink.MatchString(bridge.Attrs().Name)
+	})
 }
 
 func clearTables(f found) error {
