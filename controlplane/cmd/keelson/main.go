@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/keelson/keelson/controlplane/internal/cli"
 	"github.com/keelson/keelson/internal/stored/store"
@@ -27,5 +28,6 @@ func main() {
 		Stdin:         os.Stdin,
 		Stdout:        os.Stdout,
 		Stderr:        os.Stderr,
+		Patience:      2 * time.Second,
 	}))
 }

@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/keelson/keelson/controlplane/internal/access/replicate"
+	"github.com/keelson/keelson/controlplane/internal/live"
 
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/protocol/sshclient"
@@ -66,6 +67,7 @@ type Cluster struct {
 	sound bool
 	// replicas lies under State, and does nothing unless the machines keep replicas of the store.
 	replicas  *replicate.Store
+	power     *power
 	mu        sync.Mutex
 	revisions map[int]*state.Revision
 }
@@ -127,6 +129,7 @@ func (e Env) Checked(ctx context.Context, health *state.Health) *Cluster {
 	}
 	if health.Best(state.EnrolmentKey) != nil && !health.Record.Deleting {
 		c.replicas.Enable()
+		defer live.Await(ctx, "the control plane's replicas of the store")()
 		c.replicas.Exchange(ctx)
 	}
 	return c
@@ -136,7 +139,8 @@ func (e Env) Checked(ctx context.Context, health *state.Health) *Cluster {
 func (e Env) With(record *state.Record) *Cluster {
 	stored := state.Open(e.Store, record.Name)
 	replicas := replicate.New(stored, record.UID, e.Progress)
-	return &Cluster{Env: e, State: stored.Through(replicas), Record: record, replicas: replicas, revisions: map[int]*state.Revision{}}
+	power := newPower(func(ctx context.Context) ([]cloud.GroupStatus, error) { return e.groups(ctx, record) })
+	return &Cluster{Env: e, State: stored.Through(replicas), Record: record, replicas: replicas, power: power, revisions: map[int]*state.Revision{}}
 }
 
 // Replicated returns the cluster's folder as it is, also if it is damaged. A write to it reaches the machines' replicas.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/keelson/keelson/controlplane/internal/live"
 	"github.com/keelson/keelson/internal/protocol/report"
 	"github.com/keelson/keelson/internal/stored/state"
 	"github.com/keelson/keelson/internal/stored/store"
@@ -31,6 +32,7 @@ func (c *Cluster) Check(ctx context.Context, live []report.Protokube) (*state.He
 
 // liveProtokubes asks the protokubes, because a store that was put back as a whole has old reports too.
 func (c *Cluster) liveProtokubes(ctx context.Context) []report.Protokube {
+	defer live.Await(ctx, "protokube")()
 	if booted, _ := c.Booted(ctx); !booted {
 		return nil
 	}

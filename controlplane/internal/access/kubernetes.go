@@ -59,8 +59,12 @@ func (c *Cluster) RESTConfigAt(outputs cloud.Outputs, keys *pki.Keys) (*rest.Con
 	if err != nil {
 		return nil, err
 	}
+	dial := c.apiDialer(outputs)
+	if dial == nil {
+		dial = c.power.guard((&net.Dialer{Timeout: apiDialTimeout}).DialContext)
+	}
 	return redialAfterTimeouts(&rest.Config{
-		Host: "https://" + outputs.API, Dial: c.apiDialer(outputs),
+		Host: "https://" + outputs.API, Dial: dial,
 		TLSClientConfig: rest.TLSClientConfig{
 			ServerName: nodeconfig.APIName(c.Record.Name),
 			CAData:     keys.Bundle(pki.Kubernetes), CertData: admin.Certificate, KeyData: admin.Key,

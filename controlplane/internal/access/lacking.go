@@ -8,7 +8,6 @@ import (
 	"net"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/protocol/iplist"
@@ -16,9 +15,6 @@ import (
 	"github.com/keelson/keelson/internal/stored/state"
 	"github.com/keelson/keelson/pkg/spec"
 )
-
-// hostTimeout is how long one control-plane machine gets to accept a connection before the next is tried.
-const hostTimeout = 2 * time.Second
 
 // lacking is a cloud without disks or without a balancer. It fills in their outputs, so that no operation need ask.
 type lacking struct {
@@ -99,21 +95,4 @@ func (l lacking) directories(ctx context.Context, groups []cloud.GroupStatus) ([
 		}
 	}
 	return volumes, nil
-}
-
-// dialAny connects to the first of the hosts that accepts, at the port of an address.
-func dialAny(ctx context.Context, hosts iplist.List, address string) (net.Conn, error) {
-	_, port, err := net.SplitHostPort(address)
-	if err != nil {
-		return nil, err
-	}
-	errs := []error{errors.New("no control-plane machine answers")}
-	for _, host := range hosts.All() {
-		conn, err := (&net.Dialer{Timeout: hostTimeout}).DialContext(ctx, "tcp", net.JoinHostPort(host, port))
-		if err == nil {
-			return conn, nil
-		}
-		errs = append(errs, err)
-	}
-	return nil, errors.Join(errs...)
 }

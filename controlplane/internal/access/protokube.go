@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/keelson/keelson/controlplane/internal/live"
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/protocol/pki"
 	"github.com/keelson/keelson/internal/protocol/report"
@@ -56,9 +57,9 @@ func (c *Cluster) Admin(ctx context.Context) (*wire.Admin, error) {
 		}
 	}
 	if viewer, err := c.State.Viewer(ctx); viewer || err != nil {
-		return c.viewerClient(outputs.Protokube, keys), err
+		return c.viewerClient(outputs.Protokube, keys).WrapDial(c.power.guard), err
 	}
-	return wire.NewAdmin(outputs.Protokube, keys), nil
+	return wire.NewAdmin(outputs.Protokube, keys).WrapDial(c.power.guard), nil
 }
 
 // Reports is what the protokubes say.
@@ -71,6 +72,7 @@ type Reports struct {
 
 // Reports asks protokube, and falls back on the store.
 func (c *Cluster) Reports(ctx context.Context) (Reports, error) {
+	defer live.Await(ctx, "protokube")()
 	admin, err := c.Admin(ctx)
 	if err == nil {
 		defer admin.Close()

@@ -9,13 +9,17 @@ import (
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
+
+	"github.com/keelson/keelson/controlplane/internal/live"
 )
+
+const apiDialTimeout = 30 * time.Second
 
 // redialAfterTimeouts drops a config's connections whenever a call is not answered in time. An API server that has
 // lost its etcd member keeps its connections alive and answers nothing, and a balancer steers only new ones.
 func redialAfterTimeouts(config *rest.Config) *rest.Config {
 	if config.Dial == nil {
-		config.Dial = (&net.Dialer{Timeout: 30 * time.Second}).DialContext
+		config.Dial = (&net.Dialer{Timeout: apiDialTimeout}).DialContext
 	}
 	dialer := connrotation.NewDialer(config.Dial)
 	config.Dial = dialer.DialContext
@@ -29,6 +33,7 @@ type redialer struct {
 }
 
 func (r redialer) RoundTrip(req *http.Request) (*http.Response, error) {
+	defer live.Await(req.Context(), "the Kubernetes API")()
 	resp, err := r.next.RoundTrip(req)
 	deadline, limited := req.Context().Deadline()
 	switch {

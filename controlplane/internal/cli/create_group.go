@@ -52,7 +52,7 @@ func newCreateGroup(a *app) *cobra.Command {
 		if err := cluster.Fields(a.Providers, view.Cluster.Spec.KubernetesVersion).Edit(group, set, unset); err != nil {
 			return err
 		}
-		stdin, _ := a.Stdin.(*os.File)
+		stdin, _ := a.console.Stdin.(*os.File)
 		docs := []*document.Document{group}
 		switch {
 		case *dryRun:

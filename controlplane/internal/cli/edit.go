@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keelson/keelson/controlplane/internal/live"
 	"github.com/keelson/keelson/controlplane/internal/spec/cluster"
 	"github.com/keelson/keelson/controlplane/internal/spec/document"
 	"github.com/keelson/keelson/controlplane/internal/spec/specstore"
@@ -81,8 +82,10 @@ func (a *app) editDocument(ctx context.Context, stored *specstore.Spec, d *docum
 	editor := cmp.Or(os.Getenv("KUBE_EDITOR"), os.Getenv("EDITOR"), "vi")
 	// Not tied to ctx: in an editor, Ctrl-C is just a key.
 	run := exec.CommandContext(context.WithoutCancel(ctx), "sh", "-c", editor+` "$1"`, "editor", file.Name())
-	run.Stdin, run.Stdout, run.Stderr = a.Stdin, a.Stdout, a.Stderr
-	if err = run.Run(); err != nil {
+	run.Stdin, run.Stdout, run.Stderr = a.console.Stdin, a.console.Stdout, a.console.Stderr
+	release := live.Hold(ctx)
+	err = run.Run()
+	if release(); err != nil {
 		err = fmt.Errorf("editor %s: %w", editor, err)
 	} else if docs, problems := document.Load(nil, file.Name()); len(problems) > 0 {
 		err = problems[0]

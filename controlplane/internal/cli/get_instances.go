@@ -88,6 +88,7 @@ func showInstances(w io.Writer, output format, instances []diagnose.Instance, no
 
 // watchInstances redraws the table on a terminal. Elsewhere it prints the rows that change, or the whole list as JSON or YAML.
 func (a *app) watchInstances(ctx context.Context, list func() ([]diagnose.Instance, []string, error), output format, instances []diagnose.Instance, warnings []string) error {
+	defer live.Hold(ctx)()
 	view, notes := live.New(a.Stdout), live.NewLog(a.Stderr)
 	for shown := []diagnose.Instance(nil); ; {
 		var text strings.Builder

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/controlplane/internal/live"
 	"github.com/keelson/keelson/controlplane/internal/login"
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/protocol/sshclient"
@@ -51,11 +52,19 @@ type runner func(args []string, stdout io.Writer) error
 
 // askMachine has a machine's agent answer a command. Only if no agent takes it up, it logs in and calls instead.
 func (a *app) askMachine(ctx context.Context, c *access.Cluster, name string, command wire.Command, instead func(runner) error) error {
+	defer live.Await(ctx, "machine "+name)()
+	// A log that is followed is silent whenever its unit is.
+	answering := func() {
+		if command.Follow {
+			live.Hold(ctx)
+		}
+	}
 	id, gone, noAgent := joinedMachine(ctx, c, name)
 	if noAgent == nil {
 		var output io.ReadCloser
 		if output, noAgent = askAgent(ctx, c, id, command); noAgent == nil {
 			defer output.Close()
+			answering()
 			_, err := io.Copy(a.Stdout, output)
 			return err
 		}
@@ -74,6 +83,7 @@ func (a *app) askMachine(ctx context.Context, c *access.Cluster, name string, co
 	}
 	fmt.Fprintf(a.Stderr, "Going through %s, because the agent cannot be asked: %v\n", way.Name(), noAgent)
 	way.NoSecrets = true
+	answering()
 	return instead(func(args []string, stdout io.Writer) error {
 		return way.Run(ctx, m, sshclient.Command{Args: args, Stdout: stdout})
 	})

@@ -41,7 +41,10 @@ func (a *app) openStore(ctx context.Context) (store.Store, string, error) {
 		return nil, "", err
 	}
 	s, err := a.Stores.Open(ctx, url)
-	return s, url, err
+	if err != nil {
+		return nil, url, err
+	}
+	return awaitedStore{s}, url, nil
 }
 
 // clusterName takes the name from args, which has at most one item, or from the flag or the environment.

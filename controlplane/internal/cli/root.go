@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/keelson/keelson/controlplane/internal/access"
 	"github.com/keelson/keelson/controlplane/internal/audit"
+	"github.com/keelson/keelson/controlplane/internal/live"
 	"github.com/keelson/keelson/controlplane/internal/spec/document"
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/protocol/sshclient"
@@ -28,11 +30,17 @@ type Config struct {
 	Stdin   io.Reader
 	Stdout  io.Writer
 	Stderr  io.Writer
+	// Patience is how long a command may be silent before it says on Stderr what it waits for. With zero it never does.
+	Patience time.Duration
 }
 
 // app is what every command shares.
 type app struct {
 	Config
+	// console holds the streams as the main gave them, for a program that takes over the terminal under live.Hold.
+	console      live.Streams
+	stopWatching func()
+
 	stateFlag string
 	nameFlag  string
 	ssh       sshclient.Options
@@ -53,11 +61,12 @@ func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
 // Run runs one command line and returns its exit code.
 func Run(ctx context.Context, args []string, config Config) int {
-	a := &app{Config: config}
+	a := &app{Config: config, console: live.Streams{Stdin: config.Stdin, Stdout: config.Stdout, Stderr: config.Stderr}, stopWatching: func() {}}
 	root := newRoot(a)
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
 	a.endHistory(ctx, err)
+	a.stopWatching()
 	if printErr := a.printOutcome(cmd, err); printErr != nil && err == nil {
 		err = printErr
 	}
@@ -77,13 +86,14 @@ func newRoot(a *app) *cobra.Command {
 		Short: "Build and run Kubernetes clusters on plain machines",
 		Example: `  keelson create cluster demo.k8s.local --cloud local --node-count 2 --yes
   keelson validate cluster demo.k8s.local --wait 5m`,
-		SilenceUsage:     true,
-		SilenceErrors:    true,
-		PersistentPreRun: a.beginHistory,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+		PersistentPreRun: func(cmd *cobra.Command, args []string) {
+			a.watchSilence(cmd)
+			a.beginHistory(cmd, args)
+		},
 	}
-	root.SetIn(a.Stdin)
-	root.SetOut(a.Stdout)
-	root.SetErr(a.Stderr)
+	setStreams(root, a.console)
 	root.PersistentFlags().StringVar(&a.stateFlag, "state", "",
 		"state store: a directory, s3://BUCKET or gs://BUCKET (else KEELSON_STATE_STORE, KOPS_STATE_STORE, or a directory under your data home)")
 	root.PersistentFlags().StringVar(&a.nameFlag, "name", "", "cluster name (else KEELSON_CLUSTER_NAME or KOPS_CLUSTER_NAME)")

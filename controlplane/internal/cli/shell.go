@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/controlplane/internal/live"
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/protocol/sshclient"
 	"github.com/keelson/keelson/internal/stored/store"
@@ -80,6 +81,12 @@ func (s Shell) Output(cmd *cobra.Command) func(result any, rows [][]string) erro
 			}
 		})
 	}
+}
+
+// HandOver gives a command the real standard streams, to pass to another program. keelson adds no line of progress from then on.
+func (s Shell) HandOver(cmd *cobra.Command) {
+	live.Hold(cmd.Context())
+	setStreams(cmd.Root(), s.a.console)
 }
 
 // Exit returns the error that ends a command with an exit code, and with no message.

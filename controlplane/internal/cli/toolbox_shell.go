@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keelson/keelson/controlplane/internal/live"
 	"github.com/keelson/keelson/controlplane/internal/login"
 	"github.com/keelson/keelson/internal/protocol/sshclient"
 )
@@ -39,9 +40,10 @@ func newToolboxShell(a *app) *cobra.Command {
 		if err != nil {
 			return err
 		}
+		defer live.Hold(cmd.Context())()
 		err = way.Run(cmd.Context(), m, sshclient.Command{
 			Args:  append([]string{"sh", "-c", shellScript, "sh"}, args[1:]...),
-			Stdin: a.Stdin, Stdout: a.Stdout, Stderr: a.Stderr, Terminal: login.Terminal(a.Stdin, a.Stdout),
+			Stdin: a.console.Stdin, Stdout: a.console.Stdout, Stderr: a.console.Stderr, Terminal: login.Terminal(a.console.Stdin, a.console.Stdout),
 		})
 		if exit, ok := errors.AsType[*sshclient.ExitError](err); ok {
 			return exitCode(exit.Code)

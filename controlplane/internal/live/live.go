@@ -1,4 +1,5 @@
 // Package live shows changing lines in place on a terminal. In a log it prints each line once, when it is new.
+// It also speaks for a command that has been silent for too long.
 package live
 
 import (
@@ -18,11 +19,17 @@ type View struct {
 	size  func() (width, height int, err error)
 	drawn int
 	shown map[string]bool
+	// watchdog is that of w, if it has one. leave takes back what the view last told it.
+	watchdog *Watchdog
+	leave    func()
 }
 
 // New returns a view that writes to w.
 func New(w io.Writer) *View {
 	v := &View{w: w}
+	if watched, ok := w.(output); ok {
+		w, v.watchdog = watched.Writer, watched.watchdog
+	}
 	if f, ok := w.(*os.File); ok && term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb" {
 		v.size = func() (int, int, error) { return term.GetSize(int(f.Fd())) }
 	}
@@ -43,9 +50,11 @@ func (v *View) Print(line string) {
 
 // Clear takes the changing lines off a terminal.
 func (v *View) Clear() {
+	defer v.tell(nil)
 	if v.drawn > 0 {
 		fmt.Fprintf(v.w, "\x1b[%dA\r\x1b[J", v.drawn)
 		v.drawn = 0
+		v.watchdog.setMidLine(false)
 	}
 }
 
@@ -65,7 +74,19 @@ func (v *View) Show(lines []string) {
 			fmt.Fprintln(v.w, plain(line))
 		}
 	}
-	v.shown = shown
+	if v.shown = shown; len(lines) > 0 {
+		v.Await(lines[len(lines)-1])
+	}
+}
+
+// Await names what the command waits for, until the view next changes.
+func (v *View) Await(what string) { v.tell(v.watchdog.await(what)) }
+
+func (v *View) tell(leave func()) {
+	if v.leave != nil {
+		v.leave()
+	}
+	v.leave = leave
 }
 
 // draw keeps within the screen, because a line that wraps or scrolls away cannot be redrawn.
@@ -80,7 +101,9 @@ func (v *View) draw(lines []string, width, height int) {
 	}
 	v.Clear()
 	fmt.Fprint(v.w, b.String())
-	v.drawn = len(lines)
+	if v.drawn = len(lines); v.drawn > 0 {
+		v.tell(v.watchdog.hold()) // Another's line would be erased in place of one of these.
+	}
 }
 
 // plain keeps a machine's text from steering the terminal.

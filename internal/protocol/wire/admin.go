@@ -40,6 +40,12 @@ func NewViewer(address string, keys *pki.Keys, credential func() (*tls.Certifica
 	}), ViewStatus}
 }
 
+// WrapDial changes how the client connects, and returns it. It must come before the first call.
+func (a *Admin) WrapDial(wrap func(DialFunc) DialFunc) *Admin {
+	*a.dial = wrap(*a.dial)
+	return a
+}
+
 // Status returns the report of every protokube that answers.
 func (a *Admin) Status(ctx context.Context) (report.Cluster, error) {
 	return Call[report.Cluster](ctx, a, Any, a.statusPath, struct{}{})

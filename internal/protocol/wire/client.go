@@ -31,12 +31,16 @@ const (
 type client struct {
 	address   string
 	transport *http.Transport
+	dial      *DialFunc
 }
+
+// DialFunc makes a connection, as net.Dialer's DialContext does.
+type DialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
 
 // newClient asks for credentials at each connection, because they change while a client lives.
 // The dialer may be nil.
 func newClient(address string, dialer *net.Dialer, credentials func() (*tls.Certificate, *x509.CertPool, error)) client {
-	dialer = cmp.Or(dialer, &net.Dialer{Timeout: dialTimeout})
+	dial := cmp.Or(dialer, &net.Dialer{Timeout: dialTimeout}).DialContext
 	transport := &http.Transport{
 		Protocols: new(http.Protocols),
 		HTTP2: &http.HTTP2Config{
@@ -49,7 +53,7 @@ func newClient(address string, dialer *net.Dialer, credentials func() (*tls.Cert
 			if err != nil {
 				return nil, err
 			}
-			raw, err := dialer.DialContext(ctx, network, address)
+			raw, err := dial(ctx, network, address)
 			if err != nil {
 				return nil, err
 			}
@@ -66,7 +70,7 @@ func newClient(address string, dialer *net.Dialer, credentials func() (*tls.Cert
 		},
 	}
 	transport.Protocols.SetHTTP2(true)
-	return client{address, transport}
+	return client{address, transport, &dial}
 }
 
 // Close drops the connection, once no call is using it.

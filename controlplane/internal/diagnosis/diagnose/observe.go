@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/controlplane/internal/live"
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/protocol/pki"
 	"github.com/keelson/keelson/internal/protocol/report"
@@ -101,6 +102,7 @@ func issuers(keys *pki.Keys) []report.Certificate {
 }
 
 func (o *Observer) groups(ctx context.Context) ([]cloud.GroupStatus, error) {
+	defer live.Await(ctx, "the cloud's list of machines")()
 	if o.Infra == nil {
 		infra, err := o.Cluster.Infra(ctx)
 		if err != nil {
@@ -134,6 +136,7 @@ func (e *Evidence) silentMachines() []cloud.Machine {
 }
 
 func (o *Observer) readConsoles(ctx context.Context, machines []cloud.Machine) map[string]Console {
+	defer live.Await(ctx, "the consoles of silent machines")()
 	stale := time.Since(o.consolesRead) > consoleReuse
 	if stale {
 		o.consolesRead = time.Now()

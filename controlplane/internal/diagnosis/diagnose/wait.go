@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -123,5 +124,8 @@ func (c *changes) show(r *Result) {
 	if waits != "" && waits != c.waits {
 		say(waits)
 	}
-	c.shown, c.waits = r.Failures, waits
+	if c.shown, c.waits = r.Failures, waits; len(r.Failures) > 0 {
+		waits = fmt.Sprintf("%s: %s", r.Failures[0].Cause, r.Failures[0].Subject())
+	}
+	c.view.Await(cmp.Or(waits, "the cluster to stay valid"))
 }

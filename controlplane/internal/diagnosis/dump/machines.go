@@ -15,6 +15,7 @@ import (
 
 	"github.com/keelson/keelson/controlplane/internal/access"
 	"github.com/keelson/keelson/controlplane/internal/diagnosis/diagnose"
+	"github.com/keelson/keelson/controlplane/internal/live"
 	"github.com/keelson/keelson/controlplane/internal/login"
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/protocol/wire"
@@ -136,6 +137,7 @@ func (col *collector) collect(ctx context.Context, out *folder, machines []diagn
 }
 
 func (col *collector) dump(ctx context.Context, out *folder, m diagnose.Machine) (string, error) {
+	defer live.Await(ctx, "the dump of machine "+m.ID)()
 	if m.State != cloud.Running {
 		return "", fmt.Errorf("the machine is %s", m.State)
 	}

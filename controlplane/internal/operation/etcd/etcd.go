@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/controlplane/internal/live"
 	"github.com/keelson/keelson/internal/protocol/report"
 	"github.com/keelson/keelson/internal/protocol/wire"
 	"github.com/keelson/keelson/internal/stored/nodeconfig"
@@ -47,11 +48,13 @@ func Clusters(ctx context.Context, c *access.Cluster, only string) ([]state.Etcd
 
 // Backup has protokube take a backup now.
 func Backup(ctx context.Context, c *access.Cluster, etcd, reason string) (state.Backup, error) {
+	defer live.Await(ctx, "the backup of etcd "+etcd)()
 	return call[state.Backup](ctx, c, wire.EtcdBackupPath, wire.EtcdRequest{Cluster: etcd, Reason: reason})
 }
 
 // Defragment has protokube defragment every member, the leader last.
 func Defragment(ctx context.Context, c *access.Cluster, etcd string) ([]wire.EtcdDefrag, error) {
+	defer live.Await(ctx, "the defragmentation of etcd "+etcd)()
 	return call[[]wire.EtcdDefrag](ctx, c, wire.EtcdDefragPath, wire.EtcdRequest{Cluster: etcd})
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/controlplane/internal/live"
 	"github.com/keelson/keelson/controlplane/internal/operation/users"
 	"github.com/keelson/keelson/internal/protocol/pki"
 	"github.com/keelson/keelson/internal/stored/nodeconfig"
@@ -118,8 +119,12 @@ func progress(c *access.Cluster) func(subject, text string) {
 
 // until calls look until it has nothing to wait for. When ctx ends, the error says what it was waiting for.
 func until(ctx context.Context, look func() (waitingFor string)) error {
+	end := func() {}
+	defer func() { end() }()
 	last := wait.Retry(ctx, pollPeriod, func() error {
 		if waitingFor := look(); waitingFor != "" {
+			end()
+			end = live.Await(ctx, waitingFor)
 			return errors.New(waitingFor)
 		}
 		return nil

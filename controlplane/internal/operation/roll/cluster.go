@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/controlplane/internal/live"
 	"github.com/keelson/keelson/controlplane/internal/operation/roll/kube"
 	"github.com/keelson/keelson/controlplane/internal/operation/roll/sequence"
 	"github.com/keelson/keelson/controlplane/internal/operation/roll/snapshot"
@@ -89,7 +90,11 @@ func (w *cluster) observe(ctx context.Context, watch snapshot.Request) (*snapsho
 	var reports access.Reports
 	var calls errgroup.Group
 	calls.Go(func() (err error) { assignments, _, err = w.State.Assignments().Get(ctx); return err })
-	calls.Go(func() (err error) { groups, err = w.infra.Groups(ctx); return err })
+	calls.Go(func() (err error) {
+		defer live.Await(ctx, "the cloud's list of machines")()
+		groups, err = w.infra.Groups(ctx)
+		return err
+	})
 	calls.Go(func() (err error) {
 		if !w.booted {
 			if w.booted, err = w.Booted(ctx); !w.booted {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/controlplane/internal/live"
 	"github.com/keelson/keelson/controlplane/internal/spec/cluster"
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/stored/nodeconfig"
@@ -18,6 +19,7 @@ const preflightTimeout = time.Minute
 // Preflight asks the cloud for all that would keep a spec from being built. It runs before anything is compiled,
 // downloaded or paid for.
 func Preflight(ctx context.Context, c *access.Cluster, set *cluster.Set) (cloud.Findings, error) {
+	defer live.Await(ctx, "the cloud's preflight checks")()
 	infra, err := c.Connect(ctx, set.Cluster)
 	if err != nil {
 		return nil, err

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/controlplane/internal/live"
 	"github.com/keelson/keelson/controlplane/internal/revision/chart"
 	"github.com/keelson/keelson/controlplane/internal/revision/compile"
 	"github.com/keelson/keelson/controlplane/internal/spec/addonfiles"
@@ -53,6 +54,7 @@ func (u *Update) compile(ctx context.Context, set *cluster.Set) (*Update, error)
 }
 
 func (u *Update) resolveCloud(ctx context.Context, in *compile.Input) (err error) {
+	defer live.Await(ctx, "the cloud's machine images")()
 	if in.Platform, err = u.infra.Platform(ctx); err != nil {
 		return err
 	}
@@ -101,6 +103,7 @@ func (u *Update) bundleOptions(in *compile.Input) (images.Options, error) {
 }
 
 func (u *Update) resolveAssets(ctx context.Context, in *compile.Input) error {
+	defer live.Await(ctx, "the programs and images that machines run")()
 	opts, err := u.bundleOptions(in)
 	if err != nil {
 		return err
@@ -174,6 +177,7 @@ func (u *Update) chartInput(in *compile.Input) (input chart.Input, err error) {
 }
 
 func (u *Update) resolveAddons(ctx context.Context, in *compile.Input) error {
+	defer live.Await(ctx, "the addons' charts")()
 	input, err := u.chartInput(in)
 	if err == nil {
 		in.Addons, err = u.renderAddons(ctx, input)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/controlplane/internal/live"
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/engine"
 	"github.com/keelson/keelson/internal/stored/state"
@@ -94,6 +95,7 @@ func converge(ctx context.Context, c *access.Cluster, infra cloud.Infra, publish
 // convergeCloud creates and changes what is wanted, and only then removes what is not.
 // Apart from deleting the cluster, nothing else removes a resource from a cloud.
 func convergeCloud(ctx context.Context, c *access.Cluster, infra cloud.Infra, published *state.Revision, assignments *state.Assignments, planOnly bool) (engine.Results, error) {
+	defer live.Await(ctx, "the cloud's resources")()
 	m, err := model(ctx, c, published, assignments)
 	if err != nil {
 		return nil, err

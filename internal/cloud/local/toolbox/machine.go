@@ -30,6 +30,7 @@ func newExec(shell Shell) *cobra.Command {
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
+			shell.HandOver(cmd)
 			in, _ := cmd.InOrStdin().(*os.File)
 			out, _ := cmd.OutOrStdout().(*os.File)
 			terminal := term.IsTerminal(int(in.Fd())) && term.IsTerminal(int(out.Fd()))

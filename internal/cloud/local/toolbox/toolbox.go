@@ -20,6 +20,7 @@ type Shell interface {
 	Connect(ctx context.Context, cloudName string) (cloud.Infra, error)
 	OpenStore(ctx context.Context, url string) (store.Store, error)
 	Output(cmd *cobra.Command) func(result any, rows [][]string) error
+	HandOver(cmd *cobra.Command)
 	Exit(code int) error
 }
 

@@ -111,6 +111,9 @@ func summarize(pods []corev1.Pod, nodeReady bool, refusal string) snapshot.Pods 
 		}
 		if drain.MustLeave(&pod, nodeReady) {
 			s.Leaving = append(s.Leaving, name)
+			if pod.DeletionTimestamp == nil {
+				s.Unevicted++
+			}
 		}
 		if pod.DeletionTimestamp != nil || drain.Ready(&pod) {
 			continue

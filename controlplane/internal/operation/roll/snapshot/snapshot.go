@@ -75,7 +75,9 @@ type Pods struct {
 	// Leaving are those that a drain must still remove, and Refusal is why the last eviction failed.
 	Leaving []string
 	Refusal string
-	Unready []Pod
+	// Unevicted counts those of Leaving that have not been told to.
+	Unevicted int
+	Unready   []Pod
 	// Pending are the others that do not run yet.
 	Pending []string
 	// Newest is when the latest was created.

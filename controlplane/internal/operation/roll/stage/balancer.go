@@ -26,7 +26,7 @@ func drain(in Input) Result {
 // leavesBalancers is done once no balancer sends traffic to a machine that is to go. The only control-plane machine
 // stays in: no other can serve the API before it is gone, so draining it would only lengthen the outage.
 func leavesBalancers(in Input) Result {
-	if !in.CanDeregister || !in.Task.Terminates() || in.Group.Role == nodeconfig.ControlPlane && in.controlPlanes() == 1 {
+	if !in.CanDeregister || !in.Task.Terminates() || in.leavesStopped() || in.Group.Role == nodeconfig.ControlPlane && in.controlPlanes() == 1 {
 		return done
 	}
 	targets, read := in.Targets[in.Task.Machine]

@@ -51,6 +51,14 @@ func TestWhatAStageDecides(t *testing.T) {
 	stopped := func(in *Input) {
 		in.Machines["i-1"] = cloud.Machine{ID: "i-1", Role: nodeconfig.Worker, State: cloud.Stopped}
 	}
+	replaced := func(in *Input) { in.Task.Action, in.PostDrainDelay = change.Replace, time.Minute }
+	balanced := func(in *Input) { in.CanDeregister = true }
+	holds := func(unevicted int, refusal string) func(*Input) {
+		return func(in *Input) {
+			in.Nodes["a"] = snapshot.Node{Ready: true, Mark: snapshot.Mark{Cordoned: true}}
+			in.Pods["a"] = snapshot.Pods{Leaving: []string{"shop/web"}, Unevicted: unevicted, Refusal: refusal}
+		}
+	}
 	type edits = []func(*Input)
 	for name, c := range map[string]struct {
 		stage    progress.Stage
@@ -60,6 +68,10 @@ func TestWhatAStageDecides(t *testing.T) {
 		sendBack bool
 	}{
 		"a stopped worker":             {progress.Fetching, edits{stopped}, Skipped, "", false},
+		"a running machine's pods end": {progress.Draining, edits{replaced, holds(0, "")}, Waiting, "shop/web", false},
+		"a stopped one's are evicted":  {progress.Draining, edits{replaced, stopped, holds(1, "")}, Waiting, "shop/web", false},
+		"and not waited for":           {progress.Draining, edits{replaced, stopped, balanced, holds(0, "")}, Done, "", false},
+		"nor is their budget":          {progress.Draining, edits{replaced, stopped, holds(1, "a budget")}, Done, "", false},
 		"a change under way":           {progress.Applying, edits{assigned}, Waiting, "it to be healthy on revision 2", false},
 		"a change that takes too long": {progress.Applying, edits{assigned, late}, Failed, "it is sent back to revision 1", true},
 		"one that cannot go back":      {progress.Applying, edits{assigned, late, oneWay}, Failed, "healthy on revision 2", false},

@@ -7,6 +7,7 @@ import (
 
 	"github.com/keelson/keelson/controlplane/internal/operation/roll/progress"
 	"github.com/keelson/keelson/controlplane/internal/operation/roll/snapshot"
+	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/protocol/report"
 	"github.com/keelson/keelson/internal/protocol/wire"
 	"github.com/keelson/keelson/internal/stored/change"
@@ -111,6 +112,8 @@ func emptyNode(in Input) Result {
 	case !registered:
 	case !node.Mark.Cordoned || !listed:
 		return waiting("its cordon")
+	case in.leavesStopped() && (pods.Unevicted == 0 || pods.Refusal != ""):
+		// Its pods do not run, so none will end and no budget can save one. Evicting them only has them replaced sooner.
 	case len(pods.Leaving) > 0:
 		r := waiting("its pods to leave: %s", cmp.Or(pods.Refusal, Some(pods.Leaving)))
 		r.Evict = true
@@ -128,6 +131,11 @@ func emptyNode(in Input) Result {
 		return r
 	}
 	return keepsQuorum(in)
+}
+
+// leavesStopped reports whether the task terminates a machine that is powered off.
+func (in Input) leavesStopped() bool {
+	return in.Task.Terminates() && in.Machines[in.Task.Machine].State == cloud.Stopped
 }
 
 // apply gives the machine its target, and waits until it is healthy on it.
