@@ -25,7 +25,7 @@ func TestAccidentsInTheStore(t *testing.T) {
 	c.Keelson("reconcile", "cluster", "--yes")
 	stays := func() {
 		t.Helper()
-		// That nothing happens can only be seen by waiting, and protokube reads the store every second.
+		// That nothing happens can only be seen by waiting, and protokube reads the store every second after a command.
 		time.Sleep(10 * time.Second)
 		for _, id := range machines {
 			if status, err := c.TryNodeupStatus(id); err != nil || status.Target != 2 || status.Applied != 2 {

@@ -120,8 +120,7 @@ func (c *Client) Sweep(ctx context.Context, stored state.Object[state.Users], no
 	if err != nil {
 		return err
 	}
-	live := users.Accounts(now)
-	if names = slices.DeleteFunc(names, func(name string) bool { return slices.Contains(live, name) }); len(names) == 0 {
+	if names = Strays(names, users, now); len(names) == 0 {
 		return nil
 	}
 	if err := sound(ctx); err != nil {
@@ -134,6 +133,12 @@ func (c *Client) Sweep(ctx context.Context, stored state.Object[state.Users], no
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// Strays returns those of the accounts whose users were deleted or have expired.
+func Strays(names []string, users *state.Users, now time.Time) []string {
+	live := users.Accounts(now)
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(live, name) })
 }
 
 // remove takes the bindings first. That counts at once, while an API server goes on accepting a token for 10 seconds.

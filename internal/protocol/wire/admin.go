@@ -20,8 +20,11 @@ type Admin struct {
 
 // NewAdmin returns a client for protokube's host and port. It does not connect.
 // For each connection it issues itself a certificate, whose key never leaves memory.
-func NewAdmin(address string, keys *pki.Keys) *Admin {
-	return &Admin{newClient(address, nil, func() (*tls.Certificate, *x509.CertPool, error) {
+func NewAdmin(address string, keys *pki.Keys) *Admin { return NewAdminThrough(nil, address, keys) }
+
+// NewAdminThrough is NewAdmin with a dialer, which may be nil.
+func NewAdminThrough(dialer Dialer, address string, keys *pki.Keys) *Admin {
+	return &Admin{newClient(address, dialer, func() (*tls.Certificate, *x509.CertPool, error) {
 		ca, err := keys.Primary(pki.Wire).Authority()
 		if err != nil {
 			return nil, nil, err

@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -27,7 +26,7 @@ type AgentOptions struct {
 	// Address is protokube's host and port.
 	Address string
 	// Dialer, if set, makes the connections.
-	Dialer *net.Dialer
+	Dialer Dialer
 	// UID is the cluster's. MachineID is only a claim, by which the operator can tell whose call was refused.
 	UID, MachineID string
 	// Key is the join key. It must be on disk already: once it is bound, no other is accepted.

@@ -2,7 +2,6 @@ package wire
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -27,6 +26,11 @@ const (
 	maxAnswer   = 256 << 20
 )
 
+// Dialer makes connections, as a *net.Dialer does.
+type Dialer interface {
+	DialContext(ctx context.Context, network, address string) (net.Conn, error)
+}
+
 // client is one HTTP/2 connection to protokube, made when it is needed. It never uses a proxy.
 type client struct {
 	address   string
@@ -35,8 +39,10 @@ type client struct {
 
 // newClient asks for credentials at each connection, because they change while a client lives.
 // The dialer may be nil.
-func newClient(address string, dialer *net.Dialer, credentials func() (*tls.Certificate, *x509.CertPool, error)) client {
-	dialer = cmp.Or(dialer, &net.Dialer{Timeout: dialTimeout})
+func newClient(address string, dialer Dialer, credentials func() (*tls.Certificate, *x509.CertPool, error)) client {
+	if dialer == nil {
+		dialer = &net.Dialer{Timeout: dialTimeout}
+	}
 	transport := &http.Transport{
 		Protocols: new(http.Protocols),
 		HTTP2: &http.HTTP2Config{

@@ -26,6 +26,7 @@ const (
 	AdminPoke    = AdminPrefix + "poke"
 	AdminCommand = AdminPrefix + "command"
 	AdminTurn    = AdminPrefix + "turn"
+	AdminRests   = AdminPrefix + "rests"
 
 	// A viewer may call only these. Under ViewKubernetes stand paths of the Kubernetes API.
 	ViewStatus     = "/v1/view/status"

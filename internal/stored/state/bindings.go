@@ -44,7 +44,7 @@ func (c Cluster) Joined(ctx context.Context) (*Bindings, error) {
 }
 
 // Leader is held by the protokube that does the work of which there must be only one.
-func (c Cluster) Leader() Object[Lease] { return Object[Lease]{c.Store, "leases/leader.json"} }
+func (c Cluster) Leader() Object[Lease] { return Object[Lease]{c.Store, leaderKey} }
 
 // Turn is held by the machine that is restarting a control-plane service.
 func (c Cluster) Turn() Object[Lease] { return Object[Lease]{c.Store, "leases/turn.json"} }

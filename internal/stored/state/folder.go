@@ -19,6 +19,7 @@ type folder struct {
 	// mayView makes a caller who is refused the private objects a viewer. Otherwise that is an error.
 	mayView bool
 	known   atomic.Int32
+	ringer  ringer
 }
 
 // Get implements store.Store.
@@ -78,12 +79,19 @@ func (f *folder) writing(ctx context.Context, key string) (layout, error) {
 	return found, err
 }
 
-// Put implements store.Store. It keeps the object's view up to date.
+// Put implements store.Store. It rings the bell, and keeps the object's view up to date.
 func (f *folder) Put(ctx context.Context, key string, body io.Reader, cond store.Condition) (store.Version, error) {
 	found, err := f.writing(ctx, key)
 	if err != nil {
 		return "", err
 	}
+	if !rings(key) {
+		return f.put(ctx, found, key, body, cond)
+	}
+	return f.ringer.around(ctx, f.raw, key, func() (store.Version, error) { return f.put(ctx, found, key, body, cond) })
+}
+
+func (f *folder) put(ctx context.Context, found layout, key string, body io.Reader, cond store.Condition) (store.Version, error) {
 	if found == flat {
 		return f.putFlat(ctx, key, body, cond)
 	}

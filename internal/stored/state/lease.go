@@ -8,6 +8,12 @@ import (
 	"github.com/keelson/keelson/internal/stored/store"
 )
 
+const leaderKey = LeasesPrefix + "leader.json"
+
+// RestingLease is the Version of a leader's lease that holds without being rewritten, until the bell rings.
+// A protokube that knows nothing of that cannot read the lease, and so never takes it for an expired one.
+const RestingLease = 2
+
 // Lease is the stored form of a lease that one machine holds at a time.
 type Lease struct {
 	Version int `json:"version"`
@@ -25,6 +31,9 @@ type Contender[T any] struct {
 	seen  store.Version
 	since time.Time
 }
+
+// Seen returns the version of the lease that Try read last.
+func (c *Contender[T]) Seen() store.Version { return c.seen }
 
 // Try reads the lease, and gives it to claim with how long this contender has seen it unchanged. If claim returns
 // a lease, Try writes it and reports true, unless someone else has written since the read.

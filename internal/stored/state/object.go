@@ -13,8 +13,16 @@ import (
 	"github.com/keelson/keelson/internal/wait"
 )
 
-// Format is the version of every object in a cluster's part of the store.
+// Format is the version of every object in a cluster's part of the store, but for a RestingLease.
 const Format = 1
+
+// newest returns the highest version that the object with this key may have.
+func newest(key string) int {
+	if key == leaderKey {
+		return RestingLease
+	}
+	return Format
+}
 
 // maxAttempts bounds Update's retries against other writers.
 const maxAttempts = 100
@@ -45,7 +53,7 @@ func (o Object[T]) decode(stored *Stored) (*T, error) {
 	if stored.Object.Version == "" {
 		return v, nil
 	}
-	if err := versioned.Decode(stored.Object.Data, Format, v); err != nil {
+	if err := versioned.Decode(stored.Object.Data, newest(o.Key), v); err != nil {
 		return nil, unreadable(o.Key, err)
 	}
 	return v, nil
@@ -96,7 +104,7 @@ func (o Object[T]) Put(ctx context.Context, v *T, cond store.Condition) (store.V
 func (o Object[T]) encode(v *T, old []byte) ([]byte, error) {
 	data, err := versioned.Encode(v, old)
 	if err == nil {
-		err = readable[struct{}](data)
+		err = versioned.Decode(data, newest(o.Key), new(struct{}))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("write %s: %w", o.Key, err)

@@ -26,6 +26,7 @@ import (
 	"github.com/keelson/keelson/internal/stored/state"
 	"github.com/keelson/keelson/internal/stored/versioned"
 	"github.com/keelson/keelson/internal/wait"
+	"github.com/keelson/keelson/protokube/internal/bell"
 	"github.com/keelson/keelson/protokube/internal/daemon"
 	"github.com/keelson/keelson/protokube/internal/etcd"
 	"github.com/keelson/keelson/protokube/internal/replica"
@@ -89,10 +90,10 @@ func run(ctx context.Context) error {
 		UID: boot.UID, Self: self, State: cluster, Cloud: p.control, Dismisser: p.dismisser, Dir: dir, ReadURL: buckets().ReadURL, Log: log,
 		Address: fmt.Sprintf(":%d", nodeconfig.ProtokubePort),
 		API:     fmt.Sprintf("127.0.0.1:%d", nodeconfig.APIPort),
-		Etcd: func(inputs func() etcd.Inputs) daemon.Etcd {
+		Etcd: func(inputs func() etcd.Inputs, changes *bell.Watch) daemon.Etcd {
 			manager := etcd.NewManager(etcd.Options{
 				Disks: p.control.Disks(), Machines: p.control.Machines,
-				State: cluster, Self: self, UID: boot.UID, Dir: filepath.Join(dir, "etcd"), Log: log, Inputs: inputs,
+				State: cluster, Bell: changes, Self: self, UID: boot.UID, Dir: filepath.Join(dir, "etcd"), Log: log, Inputs: inputs,
 				Fetcher: fetcher,
 			})
 			if p.replica != nil {

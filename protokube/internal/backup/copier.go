@@ -16,6 +16,7 @@ import (
 	"github.com/keelson/keelson/internal/stored/state"
 	"github.com/keelson/keelson/internal/stored/store"
 	"github.com/keelson/keelson/pkg/spec"
+	"github.com/keelson/keelson/protokube/internal/bell"
 )
 
 // Opener opens a second store, with the machine's own credentials if it is given none.
@@ -27,6 +28,8 @@ type Copier struct {
 	UID   string
 	Open  Opener
 	Log   *slog.Logger
+	// Bell, which may be nil, spares an idle cluster the calls between backups.
+	Bell *bell.Watch
 
 	target target
 	to     store.Store
@@ -36,6 +39,8 @@ type Copier struct {
 	rewrite bool
 	// users is the version of the cluster's users at the last look, if there was one.
 	users *store.Version
+	// looked is when the last look began, unless that failed.
+	looked time.Time
 }
 
 type target struct {
@@ -62,20 +67,23 @@ func (c *Copier) Tick(ctx context.Context, published *state.Revision, secrets *s
 	if want := targetOf(published, secrets); !reflect.DeepEqual(want, c.target) {
 		// That includes a new leader's first look: it cannot tell what the last one still had to write.
 		c.rewrite = c.rewrite || !slices.Equal(want.Recipients, c.target.Recipients)
-		c.target, c.to, c.listed = want, nil, time.Time{}
+		c.target, c.to, c.listed, c.looked = want, nil, time.Time{}, time.Time{}
 	}
 	i := slices.IndexFunc(published.Etcd, func(e state.EtcdCluster) bool { return e.Name == offsite.Etcd })
 	if c.target.Store == "" || i < 0 {
 		return nil
 	}
+	interval, began := cmp.Or(published.Etcd[i].BackupInterval, defaultInterval), time.Now()
+	if age := began.Sub(c.copied.Time); 0 <= age && age < interval && c.Bell.Unchanged(c.looked) {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if err := c.copyNewest(ctx, published, published.Etcd[i]); err != nil {
-		c.listed = time.Time{}
+		c.listed, c.looked = time.Time{}, time.Time{}
 		return fmt.Errorf("copy backups to %s: %w", c.target.Store, err)
 	}
-	interval := cmp.Or(published.Etcd[i].BackupInterval, defaultInterval)
-	switch {
+	switch c.looked = began; {
 	case c.copied.Time.IsZero():
 		return ErrFirstCopy
 	case time.Since(c.copied.Time) > 2*interval+relist:
@@ -92,11 +100,13 @@ func (c *Copier) copyNewest(ctx context.Context, published *state.Revision, want
 		}
 	}
 	// A rebuild must not bring back a user who was deleted since the backup.
-	_, users, err := c.State.Users().GetOrZero(ctx)
-	if err != nil {
-		return err
+	if !c.Bell.Unchanged(c.looked) {
+		_, users, err := c.State.Users().GetOrZero(ctx)
+		if err != nil {
+			return err
+		}
+		c.rewrite, c.users = c.rewrite || c.users != nil && *c.users != users, &users
 	}
-	c.rewrite, c.users = c.rewrite || c.users != nil && *c.users != users, &users
 	backup, err := c.due(ctx)
 	if backup == nil {
 		return err

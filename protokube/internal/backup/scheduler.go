@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/internal/stored/state"
+	"github.com/keelson/keelson/protokube/internal/bell"
 )
 
 const (
@@ -32,7 +33,9 @@ type Source func(ctx context.Context, b *state.Backup) (io.ReadCloser, error)
 
 // Scheduler takes and prunes the backups of one etcd cluster. It is safe for concurrent use.
 type Scheduler struct {
-	State   state.Cluster
+	State state.Cluster
+	// Bell, which may be nil, spares an idle cluster the listings between backups.
+	Bell    *bell.Watch
 	Backups state.Backups
 	Source  Source
 
@@ -103,8 +106,10 @@ func (k *Scheduler) TakeFrom(ctx context.Context, source Source, b state.Backup)
 func (k *Scheduler) Tick(ctx context.Context, want state.EtcdCluster, generation int, leads bool) error {
 	k.mu.Lock()
 	resting, old := time.Since(k.failed) < retry, time.Since(k.listed) > relist
+	changed := !k.Bell.Unchanged(k.listed)
 	k.mu.Unlock()
-	if resting || !old && (!leads || !k.due(want, generation)) {
+	due := k.due(want, generation)
+	if worthListing := leads && due || old && (changed || due); resting || !worthListing {
 		return nil
 	}
 	_, err := k.List(ctx)

@@ -26,6 +26,7 @@ import (
 	"github.com/keelson/keelson/internal/stored/store/dir"
 	"github.com/keelson/keelson/internal/wait"
 	"github.com/keelson/keelson/protokube/internal/backup"
+	"github.com/keelson/keelson/protokube/internal/bell"
 	"github.com/keelson/keelson/protokube/internal/etcd"
 	"github.com/keelson/keelson/protokube/internal/lease"
 	"github.com/keelson/keelson/protokube/internal/mirror"
@@ -52,6 +53,12 @@ type Etcd interface {
 	Handler() http.Handler
 }
 
+// Network makes and accepts connections.
+type Network interface {
+	wire.Dialer
+	Listen(ctx context.Context, network, address string) (net.Listener, error)
+}
+
 // Options are a Daemon's surroundings.
 type Options struct {
 	UID string
@@ -72,8 +79,10 @@ type Options struct {
 	// Address is where the wire is served. Peers are called on the same port.
 	Address string
 	// API is the address and port of this machine's API server.
-	API  string
-	Etcd func(inputs func() etcd.Inputs) Etcd
+	API string
+	// Network carries the calls to and from protokube, and those to the API. If it is nil, the machine's does.
+	Network Network
+	Etcd    func(inputs func() etcd.Inputs, changes *bell.Watch) Etcd
 	// OpenOffsite opens the store of spec.offsiteBackups.
 	OpenOffsite backup.Opener
 	// ReadURL reads a channel that lies in a bucket.
@@ -87,6 +96,7 @@ type Daemon struct {
 	started  time.Time
 	disk     store.Store
 	problems *report.Board
+	bell     *bell.Watch
 	mirror   *mirror.Mirror
 	roster   *roster.Roster
 	election *lease.Election
@@ -114,18 +124,18 @@ func New(ctx context.Context, opts Options) (*Daemon, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Daemon{opts: opts, started: time.Now(), problems: report.NewBoard(opts.Log)}
+	d := &Daemon{opts: opts, started: time.Now(), problems: report.NewBoard(opts.Log), bell: bell.New(opts.State)}
 	if d.disk, err = dir.Open(ctx, filepath.Join(opts.Dir, "state")); err != nil {
 		return nil, err
 	}
 	d.inputs.Store(&etcd.Inputs{})
-	d.etcd = opts.Etcd(func() etcd.Inputs { return *d.inputs.Load() })
+	d.etcd = opts.Etcd(func() etcd.Inputs { return *d.inputs.Load() }, d.bell)
 	d.mirror = mirror.New(ctx, opts.UID, opts.State, d.disk, d.problems)
 	d.roster = roster.New(ctx, opts.State, d.disk, d.problems)
-	d.election = &lease.Election{Lease: opts.State.Leader(), Self: opts.Self.ID, Problems: d.problems}
-	d.api = node.NewAPI(opts.API, d.mirror, d.roster)
+	d.api = node.NewAPI(opts.API, opts.Network, d.mirror, d.roster)
 
-	peers := &peer.Set{Self: opts.Self.ID, Port: port, Mirror: d.mirror, Roster: d.roster}
+	peers := &peer.Set{Self: opts.Self.ID, Port: port, Dialer: opts.Network, Mirror: d.mirror, Roster: d.roster}
+	d.election = &lease.Election{Lease: opts.State.Leader(), Self: opts.Self.ID, Problems: d.problems, Bell: d.bell, Peers: peers}
 	turns := lease.NewTurns(ctx, opts.State.Turn(), func(ctx context.Context) []string {
 		return peer.Ask[string](ctx, peers, wire.AdminTurn)
 	})
@@ -140,7 +150,8 @@ func New(ctx context.Context, opts Options) (*Daemon, error) {
 		Replica: replicated, Assets: assets,
 		UID: opts.UID, Self: opts.Self.ID, LocalSecret: secret, Cloud: opts.Cloud,
 		Mirror: d.mirror, Roster: d.roster, Routes: table, Policies: shares, Peers: peers, Turns: turns,
-		Status: d.status, Poke: d.poke, Etcd: d.etcd.Handler(), Kubernetes: viewer.NewKubernetes(d.api.Config()), Log: opts.Log,
+		Status: d.status, Poke: d.poke, Look: d.bell.Look, Rests: d.election.Rests,
+		Etcd: http.HandlerFunc(d.serveEtcd), Kubernetes: viewer.NewKubernetes(d.api.Config()), Log: opts.Log,
 	})
 	d.nodes, err = node.New(node.Options{
 		API: d.api.Config(), Mirror: d.mirror, Roster: d.roster, Routes: table, Dismisser: opts.Dismisser, Delegator: opts.Delegator,
@@ -176,9 +187,10 @@ func localSecret(dir string) (string, error) {
 func (d *Daemon) Run(ctx context.Context) error {
 	parts, ctx := errgroup.WithContext(ctx)
 	start := func(part func(context.Context)) { parts.Go(func() error { part(ctx); return nil }) }
-	start(d.mirror.Run)
-	start(d.roster.Run)
-	start(func(ctx context.Context) { d.mirror.AnswerHandovers(ctx, d.opts.Self.ID) })
+	start(d.bell.Run)
+	start(func(ctx context.Context) { d.mirror.Run(ctx, d.bell) })
+	start(func(ctx context.Context) { d.roster.Run(ctx, d.bell) })
+	start(func(ctx context.Context) { d.mirror.AnswerHandovers(ctx, d.bell, d.opts.Self.ID) })
 	for changed := d.mirror.Changed.Next(); d.mirror.Snapshot() == nil; {
 		if !wait.For(ctx, changed, time.Minute) {
 			return parts.Wait()
@@ -207,7 +219,11 @@ func (d *Daemon) Run(ctx context.Context) error {
 // serve listens only once there are keys, so that a balancer sends no one to a protokube that cannot answer.
 func (d *Daemon) serve(ctx context.Context) error {
 	// HTTP/2's pings find dead clients, so TCP need not.
-	listener, err := (&net.ListenConfig{KeepAlive: -1}).Listen(ctx, "tcp", d.opts.Address)
+	listen := (&net.ListenConfig{KeepAlive: -1}).Listen
+	if d.opts.Network != nil {
+		listen = d.opts.Network.Listen
+	}
+	listener, err := listen(ctx, "tcp", d.opts.Address)
 	if err != nil {
 		return err
 	}
@@ -217,7 +233,14 @@ func (d *Daemon) serve(ctx context.Context) error {
 
 func (d *Daemon) poke(ctx context.Context) error {
 	defer d.etcd.Poke()
+	defer d.bell.Wake()
 	return d.mirror.Refresh(ctx)
+}
+
+// serveEtcd rings after an admin's call, since the other protokubes expect no backup but the scheduled ones.
+func (d *Daemon) serveEtcd(w http.ResponseWriter, r *http.Request) {
+	d.etcd.Handler().ServeHTTP(w, r)
+	_ = d.bell.Ring(r.Context()) // Otherwise they find it when the next is due.
 }
 
 func (d *Daemon) keepRevisions(ctx context.Context) {

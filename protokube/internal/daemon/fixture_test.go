@@ -28,6 +28,7 @@ import (
 	"github.com/keelson/keelson/internal/stored/state"
 	"github.com/keelson/keelson/internal/stored/store"
 	"github.com/keelson/keelson/internal/stored/store/dir"
+	"github.com/keelson/keelson/protokube/internal/bell"
 	"github.com/keelson/keelson/protokube/internal/daemon"
 	"github.com/keelson/keelson/protokube/internal/etcd"
 	"github.com/keelson/keelson/tests/testenv"
@@ -51,6 +52,8 @@ type fakeCloud struct {
 	mu       sync.Mutex
 	machines map[string]cloud.Machine
 }
+
+func newFakeCloud() *fakeCloud { return &fakeCloud{machines: map[string]cloud.Machine{}} }
 
 func (*fakeCloud) Disks() cloud.Disks { return nil }
 
@@ -146,6 +149,9 @@ type cluster struct {
 	subnet, port, api string
 	log               io.Writer
 	lastKeys          atomic.Pointer[pki.Keys]
+	// dialer, if set, makes the connections of admins and agents, and adjust changes each protokube's options.
+	dialer wire.Dialer
+	adjust func(*daemon.Options)
 }
 
 func newCluster(t testing.TB) *cluster {
@@ -153,11 +159,18 @@ func newCluster(t testing.TB) *cluster {
 	probe := must(net.Listen("tcp", c.subnet+"1:0"))
 	_, c.port, _ = net.SplitHostPort(probe.Addr().String())
 	probe.Close()
+	c.fill()
+	return c
+}
+
+// fill stores what protokube needs to start.
+func (c *cluster) fill() {
+	t := c.t
+	must(c.state.Record().Put(t.Context(), &state.Record{Version: 1, UID: uid}, store.Condition{}))
 	must(c.state.Keys().Put(t.Context(), must(pki.NewKeys("test.k8s.local", time.Now())), store.Condition{}))
 	outputs := cloud.Outputs{API: "api.example.com:443", Internal: "192.0.2.2"}
 	must(c.state.Outputs().Put(t.Context(), &state.Outputs{Version: 1, Outputs: outputs}, store.Condition{}))
 	c.publish(nil)
-	return c
 }
 
 func openCluster(t testing.TB, path, subnet string) *cluster {
@@ -170,8 +183,8 @@ func openCluster(t testing.TB, path, subnet string) *cluster {
 		}
 	}()
 	return &cluster{
-		t: t, dir: path, state: state.Cluster{Store: s}, store: &faultyStore{Store: s}, log: io.Discard,
-		cloud: &fakeCloud{machines: map[string]cloud.Machine{}}, subnet: subnet, api: api.Addr().String(),
+		t: t, dir: path, state: state.In(s), store: &faultyStore{Store: s}, log: io.Discard,
+		cloud: newFakeCloud(), subnet: subnet, api: api.Addr().String(),
 	}
 }
 
@@ -234,11 +247,18 @@ func (c *cluster) launch(n int) *protokube {
 	self := c.cloud.launch(fmt.Sprint("cp", n), "control", fmt.Sprint(c.subnet, n))
 	p := &protokube{id: self.ID, address: net.JoinHostPort(self.Address, c.port), dir: filepath.Join(c.dir, self.ID)}
 	ctx, cancel := context.WithCancel(context.Background())
-	p.Daemon = must(daemon.New(ctx, daemon.Options{
-		UID: uid, Self: self, State: state.Cluster{Store: c.store}, Cloud: c.cloud, Dir: p.dir, Address: p.address, API: c.api,
-		Etcd: func(inputs func() etcd.Inputs) daemon.Etcd { p.etcd = fakeEtcd{self.ID, inputs}; return p.etcd },
-		Log:  slog.New(slog.NewTextHandler(c.log, nil)),
-	}))
+	options := daemon.Options{
+		UID: uid, Self: self, State: state.ForControlPlane(c.store), Cloud: c.cloud, Dir: p.dir, Address: p.address, API: c.api,
+		Etcd: func(inputs func() etcd.Inputs, _ *bell.Watch) daemon.Etcd {
+			p.etcd = fakeEtcd{self.ID, inputs}
+			return p.etcd
+		},
+		Log: slog.New(slog.NewTextHandler(c.log, nil)),
+	}
+	if c.adjust != nil {
+		c.adjust(&options)
+	}
+	p.Daemon = must(daemon.New(ctx, options))
 	ended := make(chan error, 1)
 	go func() { ended <- p.Run(ctx) }()
 	p.stop = sync.OnceFunc(func() {
@@ -248,14 +268,14 @@ func (c *cluster) launch(n int) *protokube {
 		}
 	})
 	c.t.Cleanup(p.stop)
-	p.admin = wire.NewAdmin(p.address, c.keys())
+	p.admin = wire.NewAdminThrough(c.dialer, p.address, c.keys())
 	return p
 }
 
 // options are those of an honest nodeup with a new key.
 func (c *cluster) options(p *protokube, id string) wire.AgentOptions {
 	o := wire.AgentOptions{
-		Address: p.address, UID: uid, MachineID: id, Key: must(pki.NewKey()), CA: c.keys().Bundle(pki.Wire),
+		Address: p.address, Dialer: c.dialer, UID: uid, MachineID: id, Key: must(pki.NewKey()), CA: c.keys().Bundle(pki.Wire),
 		Prove: func(_ context.Context, challenge string) ([]byte, error) { return []byte(id + " " + challenge), nil },
 	}
 	if id == p.id {

@@ -82,6 +82,7 @@ func (d *Daemon) takeCensus(ctx context.Context) {
 	defer d.problems.Set(nodes, "", nil)
 	defer d.listed.Store(nil)
 	census := roster.Census{Roster: d.roster, Cloud: d.opts.Cloud, Self: d.opts.Self.ID}
+	var tidied time.Time
 	// A listing costs a call for each page, so a large cluster is listed less often.
 	for wait.Sleep(ctx, 3*time.Second+time.Duration(len(d.roster.View().Machines))*5*time.Millisecond) {
 		listing, cancel := context.WithTimeout(ctx, time.Minute)
@@ -92,7 +93,10 @@ func (d *Daemon) takeCensus(ctx context.Context) {
 		} else {
 			d.listed.Store(&live)
 			d.problems.Set(nodes, report.ProtokubeFailed, d.removeNodes(listing, live))
-			d.removeReports(listing, live)
+			// The write that marks a machine as gone rings the bell.
+			if began := time.Now(); !d.bell.Unchanged(tidied) && d.removeReports(listing, live) == nil {
+				tidied = began
+			}
 		}
 		cancel()
 	}
@@ -107,10 +111,10 @@ func (d *Daemon) removeNodes(ctx context.Context, live map[string]cloud.Machine)
 }
 
 // removeReports deletes the last reports of protokubes that are gone. What fails is tried again at the next census.
-func (d *Daemon) removeReports(ctx context.Context, live map[string]cloud.Machine) {
+func (d *Daemon) removeReports(ctx context.Context, live map[string]cloud.Machine) error {
 	stored := d.opts.State.Store
 	machines := d.roster.View().Machines
-	entries, _ := stored.List(ctx, state.ReportsPrefix)
+	entries, err := stored.List(ctx, state.ReportsPrefix)
 	for _, entry := range entries {
 		if strings.HasPrefix(entry.Key, state.RepairsPrefix) {
 			continue
@@ -118,7 +122,8 @@ func (d *Daemon) removeReports(ctx context.Context, live map[string]cloud.Machin
 		id := strings.TrimSuffix(strings.TrimPrefix(entry.Key, state.ReportsPrefix), ".json")
 		b, bound := machines[id]
 		if _, listed := live[id]; !listed && (!bound || !b.Gone.IsZero()) {
-			_ = stored.Delete(ctx, entry.Key)
+			err = cmp.Or(stored.Delete(ctx, entry.Key), err)
 		}
 	}
+	return err
 }

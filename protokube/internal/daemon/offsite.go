@@ -15,7 +15,7 @@ import (
 func (d *Daemon) copyBackups(ctx context.Context) {
 	const resource, period, waiting = "etcd/" + offsite.Etcd, 30 * time.Second, 2 * time.Second
 	defer d.problems.Set(resource, "", nil)
-	copier := backup.Copier{State: d.opts.State, UID: d.opts.UID, Open: d.opts.OpenOffsite, Log: d.opts.Log}
+	copier := backup.Copier{State: d.opts.State, UID: d.opts.UID, Open: d.opts.OpenOffsite, Log: d.opts.Log, Bell: d.bell}
 	for {
 		changed, snapshot, pause := d.mirror.Changed.Next(), d.mirror.Snapshot(), period
 		if r, err := d.mirror.Revision(ctx, snapshot.Assignments.Published); err == nil && r.Cluster != nil { // The mirror reports an error.

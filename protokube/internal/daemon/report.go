@@ -1,14 +1,10 @@
 package daemon
 
 import (
-	"context"
 	"slices"
 	"time"
 
 	"github.com/keelson/keelson/internal/protocol/report"
-	"github.com/keelson/keelson/internal/stored/store"
-	"github.com/keelson/keelson/internal/wait"
-	"github.com/keelson/keelson/protokube/internal/mirror"
 )
 
 // status must not be called before the mirror has a snapshot.
@@ -36,18 +32,6 @@ func (d *Daemon) status() report.Protokube {
 		}
 	}
 	return r
-}
-
-// writeReports leaves a copy of the report in the store, for when no protokube can be reached.
-func (d *Daemon) writeReports(ctx context.Context) {
-	for pause := time.Second; wait.Sleep(ctx, pause); {
-		r := d.status()
-		writing, cancel := context.WithTimeout(ctx, mirror.Timeout)
-		_, err := d.opts.State.Report(d.opts.Self.ID).Put(writing, &r, store.Condition{})
-		cancel()
-		d.problems.Set("reports", report.StoreUnreadable, err)
-		pause = 5*time.Second + time.Duration(len(r.Agents))*5*time.Millisecond
-	}
 }
 
 // Summary says in one line how protokube is; nodeup reads a problem from it with report.ParseLine.

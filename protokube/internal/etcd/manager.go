@@ -19,6 +19,7 @@ import (
 	"github.com/keelson/keelson/internal/stored/nodeconfig"
 	"github.com/keelson/keelson/internal/stored/state"
 	"github.com/keelson/keelson/internal/wait"
+	"github.com/keelson/keelson/protokube/internal/bell"
 	"github.com/keelson/keelson/protokube/internal/volume"
 )
 
@@ -35,6 +36,8 @@ const (
 // Options are a Manager's surroundings.
 type Options struct {
 	State state.Cluster
+	// Bell says when State is worth reading. It may be nil.
+	Bell *bell.Watch
 	// Disks is nil on a cloud without them. Members then have directories, and are found through Machines.
 	Disks    cloud.Disks
 	Machines func(context.Context) ([]cloud.Machine, error)
@@ -143,7 +146,7 @@ func (m *Manager) Run(ctx context.Context) error {
 		m.cloud.set(nil, errNotAsked)
 	}
 	wg.Go(func() {
-		m.cloud.run(ctx, volumePeriod, m.listVolumes, func(volumes []cloud.Volume) {
+		m.cloud.run(ctx, nil, volumePeriod, m.listVolumes, func(volumes []cloud.Volume) {
 			if slices.Equal(volumes, known.Volumes) {
 				return
 			}
@@ -154,7 +157,7 @@ func (m *Manager) Run(ctx context.Context) error {
 			}
 		})
 	})
-	wg.Go(func() { m.permits.run(ctx, permitPeriod, m.readPermits, func(*state.EtcdPermits) {}) })
+	wg.Go(func() { m.permits.run(ctx, m.opts.Bell, permitPeriod, m.readPermits, func(*state.EtcdPermits) {}) })
 	for began := time.Now(); ; {
 		if in := m.opts.Inputs(); in.Keys != nil && in.Config != nil {
 			for _, name := range m.clustersHere(in.Config) {

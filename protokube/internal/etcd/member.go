@@ -78,7 +78,7 @@ func newMember(manager *Manager, cluster string) *member {
 		wake: wait.NewTrigger(), refresh: wait.NewTrigger(), problems: new(report.Board), lastHealthy: time.Now(),
 		busy: make(chan struct{}, 1), adopted: time.Now(),
 	}
-	m.backups = &backup.Scheduler{State: opts.State, Backups: opts.State.Backups(opts.UID, cluster), Source: m.snapshot}
+	m.backups = &backup.Scheduler{State: opts.State, Bell: opts.Bell, Backups: opts.State.Backups(opts.UID, cluster), Source: m.snapshot}
 	return m
 }
 
@@ -148,6 +148,7 @@ func (m *member) run(ctx context.Context) {
 		default:
 			m.manager.cloud.hurry.Fire()
 			m.manager.permits.hurry.Fire()
+			m.manager.opts.Bell.Wake() // A backup of a later generation may end the wait, and no ring announces one.
 			// On a slow machine, passes back to back would starve the etcd that they wait for.
 			wait.For(ctx, m.wake, max(pace(since), min(time.Since(began), restPeriod)))
 		}

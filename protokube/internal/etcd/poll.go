@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/internal/wait"
+	"github.com/keelson/keelson/protokube/internal/bell"
 )
 
 const (
@@ -43,16 +44,19 @@ func (p *poller[T]) set(value T, err error) {
 	}
 }
 
-// run reads until ctx ends, and calls then after each good answer.
-func (p *poller[T]) run(ctx context.Context, every time.Duration, read func(context.Context) (T, error), then func(T)) {
+// run reads until ctx ends, and calls then after each good answer. changes is nil for what is not in the store.
+func (p *poller[T]) run(ctx context.Context, changes *bell.Watch, every time.Duration, read func(context.Context) (T, error), then func(T)) {
 	for {
+		began := time.Now()
 		call, cancel := context.WithTimeout(ctx, pollTimeout)
 		value, err := read(call)
 		cancel()
 		if p.set(value, err); err == nil {
 			then(value)
+		} else {
+			began = time.Time{}
 		}
-		if !wait.Sleep(ctx, pollGap) || !wait.For(ctx, p.hurry, every) {
+		if !wait.Sleep(ctx, pollGap) || !changes.Wait(ctx, began, every, p.hurry) {
 			return
 		}
 	}

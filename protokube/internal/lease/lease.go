@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/internal/stored/state"
+	"github.com/keelson/keelson/internal/stored/store"
 )
 
 const (
@@ -23,28 +24,43 @@ type lease struct {
 	state.Contender[state.Lease]
 	// term is how long another's lease must be seen unchanged before it is taken.
 	term time.Duration
+	// rester holds the lease, if that was resting when it was last read.
+	rester string
+	// rungFor is the version of the lease against which this machine last rang the bell, which it had done at rung.
+	rungFor store.Version
+	rung    time.Time
 }
 
 func newLease(object state.Object[state.Lease], term time.Duration) *lease {
-	return &lease{state.Contender[state.Lease]{Object: object}, term}
+	return &lease{Contender: state.Contender[state.Lease]{Object: object}, term: term}
 }
 
 // try takes or renews the lease for a machine if it may, and returns who holds it. That is empty after a lost race.
 func (l *lease) try(ctx context.Context, machine string) (holder string, err error) {
+	return l.tryAs(ctx, machine, state.Format)
+}
+
+// tryAs is try for a lease of either version.
+func (l *lease) tryAs(ctx context.Context, machine string, version int) (holder string, err error) {
+	start := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	taken, err := l.Try(ctx, func(current *state.Lease, unchanged time.Duration) *state.Lease {
-		if current.Holder != "" && current.Holder != machine && unchanged < l.term {
+		expired := unchanged >= l.term
+		if l.rester = ""; current.Version == state.RestingLease {
+			l.rester, expired = current.Holder, l.challenged() && start.Sub(l.rung) >= restTerm
+		}
+		if current.Holder != "" && current.Holder != machine && !expired {
 			holder = current.Holder
 			return nil
 		}
-		return &state.Lease{Version: state.Format, Holder: machine, Writes: current.Writes + 1}
+		return &state.Lease{Version: version, Holder: machine, Writes: current.Writes + 1}
 	})
 	if err != nil {
 		return "", fmt.Errorf("take the lease %s: %w", l.Object.Key, err)
 	}
 	if taken {
-		holder = machine
+		holder, l.rester = machine, ""
 	}
 	return holder, nil
 }
@@ -55,7 +71,7 @@ func (l *lease) release(ctx context.Context, machine string) {
 	defer cancel()
 	_, _ = l.Object.Update(ctx, func(current *state.Lease) error {
 		if current.Holder == machine {
-			current.Holder = ""
+			current.Version, current.Holder = state.Format, ""
 			current.Writes++
 		}
 		return nil

@@ -11,7 +11,7 @@ import (
 	"github.com/keelson/keelson/internal/stored/state"
 	"github.com/keelson/keelson/internal/stored/store"
 	"github.com/keelson/keelson/internal/stored/versioned"
-	"github.com/keelson/keelson/internal/wait"
+	"github.com/keelson/keelson/protokube/internal/bell"
 )
 
 const handoverInterval = 2 * time.Second
@@ -79,9 +79,10 @@ func (m *Mirror) learn(ctx context.Context) error {
 }
 
 // AnswerHandovers gives this machine's copies to each `keelson toolbox repair-store` that asks, until the context ends.
-func (m *Mirror) AnswerHandovers(ctx context.Context, machineID string) {
+func (m *Mirror) AnswerHandovers(ctx context.Context, changes *bell.Watch, machineID string) {
 	var answered store.Version
-	for wait.Sleep(ctx, handoverInterval) {
+	for read := (time.Time{}); changes.Wait(ctx, read, handoverInterval, nil); {
+		read = time.Now()
 		call, cancel := context.WithTimeout(ctx, Timeout)
 		// A store that cannot be read is reported by Refresh, and a request that cannot be read is no request.
 		request, version, err := m.remote.HandoverRequest().Get(call)
@@ -93,7 +94,9 @@ func (m *Mirror) AnswerHandovers(ctx context.Context, machineID string) {
 			}
 			m.problems.Set("handover", report.StoreUnreadable, err)
 		}
-		cancel()
+		if cancel(); err != nil && !errors.Is(err, store.ErrNotFound) && !errors.As(err, new(*state.Fault)) {
+			read = time.Time{}
+		}
 	}
 }
 

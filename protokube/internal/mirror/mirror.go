@@ -17,6 +17,7 @@ import (
 	"github.com/keelson/keelson/internal/stored/state"
 	"github.com/keelson/keelson/internal/stored/store"
 	"github.com/keelson/keelson/internal/wait"
+	"github.com/keelson/keelson/protokube/internal/bell"
 )
 
 const (
@@ -78,15 +79,18 @@ func (m *Mirror) FollowEnrolment(ctx context.Context) {
 // Snapshot returns the latest state, or nil until there are keys and assignments.
 func (m *Mirror) Snapshot() *Snapshot { return m.current.Load() }
 
-// Run polls the store until the context ends.
-func (m *Mirror) Run(ctx context.Context) {
+// Run polls the store while it may be changing, until the context ends.
+func (m *Mirror) Run(ctx context.Context, changes *bell.Watch) {
 	for {
-		interval := pollInterval
+		interval, read := pollInterval, time.Now()
 		err := m.Refresh(ctx)
 		if s := m.Snapshot(); s == nil || (err == nil && s.Outputs.Internal == "") {
 			interval = eagerInterval
 		}
-		if !wait.Sleep(ctx, interval) {
+		if err != nil {
+			read = time.Time{}
+		}
+		if !changes.Wait(ctx, read, interval, nil) {
 			return
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/keelson/keelson/internal/protocol/pki"
 	"github.com/keelson/keelson/internal/protocol/report"
+	"github.com/keelson/keelson/internal/protocol/wire"
 	"github.com/keelson/keelson/protokube/internal/mirror"
 	"github.com/keelson/keelson/protokube/internal/roster"
 )
@@ -19,6 +20,7 @@ import (
 // API is protokube's way to Kubernetes: this machine's API server or, while that one refuses connections, a peer's.
 type API struct {
 	address    string
+	dialer     wire.Dialer
 	mirror     *mirror.Mirror
 	roster     *roster.Roster
 	credential mirror.Credential
@@ -28,11 +30,14 @@ type API struct {
 	transport *http.Transport
 }
 
-// NewAPI returns the way to the API server at a loopback address and port.
-func NewAPI(address string, m *mirror.Mirror, r *roster.Roster) *API {
+// NewAPI returns the way to the API server at a loopback address and port. The dialer may be nil.
+func NewAPI(address string, dialer wire.Dialer, m *mirror.Mirror, r *roster.Roster) *API {
 	// protokube creates the cluster's first roles, so no role can be what allows it to.
 	leaf := pki.Leaf{CommonName: "keelson:protokube", Organizations: []string{"system:masters"}, Client: true}
-	return &API{address: address, mirror: m, roster: r, credential: mirror.Credential{Keyset: pki.Kubernetes, Leaf: leaf}}
+	if dialer == nil {
+		dialer = &net.Dialer{Timeout: time.Second}
+	}
+	return &API{address: address, dialer: dialer, mirror: m, roster: r, credential: mirror.Credential{Keyset: pki.Kubernetes, Leaf: leaf}}
 }
 
 // Config returns a client config that follows the cluster's keys.
@@ -70,14 +75,13 @@ func (a *API) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // dial can go to a peer because every API server's certificate names loopback.
 func (a *API) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: time.Second}
-	conn, err := dialer.DialContext(ctx, network, address)
+	conn, err := a.dialer.DialContext(ctx, network, address)
 	if err == nil {
 		return conn, nil
 	}
 	_, port, _ := net.SplitHostPort(address)
 	for _, b := range a.roster.View().ControlPlane() {
-		if conn, err := dialer.DialContext(ctx, network, net.JoinHostPort(b.Address, port)); err == nil {
+		if conn, err := a.dialer.DialContext(ctx, network, net.JoinHostPort(b.Address, port)); err == nil {
 			return conn, nil
 		}
 	}

@@ -18,8 +18,10 @@ const timeout = 3 * time.Second
 
 // Set holds a client for each other protokube. It is safe for concurrent use.
 type Set struct {
-	Self   string
-	Port   string
+	Self string
+	Port string
+	// Dialer may be nil.
+	Dialer wire.Dialer
 	Mirror *mirror.Mirror
 	Roster *roster.Roster
 
@@ -42,7 +44,7 @@ func (s *Set) Clients() map[string]*wire.Admin {
 		r := route{net.JoinHostPort(b.Address, s.Port), snapshot.Trust.Digest}
 		client := cmp.Or(kept[r], s.clients[r])
 		if client == nil {
-			client = wire.NewAdmin(r.address, snapshot.Keys)
+			client = wire.NewAdminThrough(s.Dialer, r.address, snapshot.Keys)
 		}
 		delete(s.clients, r)
 		byID[b.ID], kept[r] = client, client

@@ -92,6 +92,8 @@ type term struct {
 	timers timers
 	// idle is set once the record has been seen to hold nothing that needs watching.
 	idle bool
+	// calm is set while a step would do nothing, whatever the store holds, unless a worker breaks.
+	calm bool
 	// blind is since when passes have failed, or zero. notes are those of the last one that did not.
 	blind time.Time
 	notes []report.Problem
@@ -119,6 +121,9 @@ func (t *term) pass(ctx context.Context) []report.Problem {
 		t.timers, t.notes = nil, nil
 		return nil
 	}
+	if t.calm = t.calm && !cordoned && t.staysCalm(ctx, after, nodes); t.calm {
+		return nil
+	}
 	if err = t.step(ctx, after, nodes); err == nil {
 		return t.notes
 	}
@@ -137,6 +142,22 @@ func (t *term) readsIdle(ctx context.Context) bool {
 	record, _, err := t.read(ctx)
 	t.idle = err == nil && underWay(record.List) == nil
 	return t.idle
+}
+
+// staysCalm spares a cluster whose workers are well all reads of the store.
+func (t *term) staysCalm(ctx context.Context, after map[string]time.Duration, nodes map[string]node.Condition) bool {
+	fleet, err := t.Fleet(ctx)
+	if err != nil || nodes == nil {
+		return false
+	}
+	fleet.Nodes = nodes
+	workers := fleet.workers(after)
+	t.timers = t.timers.advance(workers, time.Now())
+	return !anyBroken(workers)
+}
+
+func anyBroken(workers []Worker) bool {
+	return slices.ContainsFunc(workers, func(w Worker) bool { return w.Broken })
 }
 
 func (t *term) read(ctx context.Context) (*state.Repairs, store.Version, error) {
@@ -179,6 +200,7 @@ func (t *term) step(ctx context.Context, after map[string]time.Duration, nodes m
 	if err := errors.Join(t.kube.uncordon(ctx, step.Uncordon), t.sendEvents(ctx)); err != nil {
 		t.Log.Warn("a repair's cordon or Event is left for the next pass", "error", err)
 	}
+	t.calm = t.idle && len(t.notes)+len(t.events) == 0 && !anyBroken(observed.Workers)
 	return nil
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/keelson/keelson/internal/stored/state"
 	"github.com/keelson/keelson/internal/stored/store"
 	"github.com/keelson/keelson/internal/wait"
+	"github.com/keelson/keelson/protokube/internal/bell"
 	"github.com/keelson/keelson/protokube/internal/mirror"
 )
 
@@ -86,7 +87,7 @@ func (r *Roster) edit(ctx context.Context, apply func(*View) error) error {
 
 // Run writes edits and follows other protokubes' until the context ends.
 // All edits that come during one write go into the next.
-func (r *Roster) Run(ctx context.Context) {
+func (r *Roster) Run(ctx context.Context, changes *bell.Watch) {
 	for {
 		queued := r.queued.Next()
 		r.mu.Lock()
@@ -94,9 +95,12 @@ func (r *Roster) Run(ctx context.Context) {
 		r.queue = nil
 		r.mu.Unlock()
 		start := time.Now()
-		r.problems.Set("bindings", report.StoreUnreadable, mirror.Blame(r.sync(ctx, batch)))
+		read, err := start, r.sync(ctx, batch)
+		if r.problems.Set("bindings", report.StoreUnreadable, mirror.Blame(err)); err != nil {
+			read = time.Time{}
+		}
 		// Resting as long as the write took keeps a storm of joins from spending its time on rewriting.
-		if !wait.Sleep(ctx, min(time.Since(start), pollInterval)) || !wait.For(ctx, queued, pollInterval) {
+		if !wait.Sleep(ctx, min(time.Since(start), pollInterval)) || !changes.Wait(ctx, read, pollInterval, queued) {
 			return
 		}
 	}

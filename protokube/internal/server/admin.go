@@ -51,6 +51,7 @@ func (s *Server) alone(r *http.Request) bool {
 func (s *Server) status(w http.ResponseWriter, r *http.Request) error {
 	var all report.Cluster
 	if !s.alone(r) {
+		s.opts.Look() // Whoever asks should soon hear of an accident in the store, which rings no bell.
 		for _, other := range peer.Ask[report.Cluster](r.Context(), s.opts.Peers, wire.AdminStatus) {
 			all.Protokubes = append(all.Protokubes, other.Protokubes...)
 		}
@@ -70,6 +71,10 @@ func (s *Server) poke(_ http.ResponseWriter, r *http.Request) error {
 		return failure(http.StatusServiceUnavailable, report.StoreUnreadable, "%v", err)
 	}
 	return nil
+}
+
+func (s *Server) rests(w http.ResponseWriter, _ *http.Request) error {
+	return answer(w, s.opts.Rests())
 }
 
 func (s *Server) claim(w http.ResponseWriter, _ *http.Request) error {

@@ -78,12 +78,12 @@ func newFixture(t *testing.T, network ...netip.Prefix) fixture {
 	must(stored.Revision(1).Put(ctx, &state.Revision{Version: 1, Number: 1}, store.Condition{}))
 	must(stored.Assignments().Put(ctx, &state.Assignments{Version: 1, Published: 1, Launch: map[string]int{"nodes": 1}}, store.Condition{}))
 	s := New(Options{
-		UID: "uid", Self: "cp", Cloud: trustingCloud{}, Log: log, Etcd: http.NotFoundHandler(), Status: func() report.Protokube { return report.Protokube{} },
+		UID: "uid", Self: "cp", Cloud: trustingCloud{}, Log: log, Etcd: http.NotFoundHandler(), Look: func() {}, Status: func() report.Protokube { return report.Protokube{} },
 		Mirror: mirror.New(ctx, "uid", stored, disk, problems), Roster: roster.New(ctx, stored, disk, problems),
 	})
 	must(0, s.opts.Mirror.Refresh(ctx))
 	var running sync.WaitGroup
-	running.Go(func() { s.opts.Roster.Run(ctx) })
+	running.Go(func() { s.opts.Roster.Run(ctx, nil) })
 	t.Cleanup(running.Wait)
 	return fixture{s, t, keys}
 }

@@ -45,6 +45,10 @@ type Options struct {
 	// Status returns this protokube's report, and Poke makes it read the store now.
 	Status func() report.Protokube
 	Poke   func(context.Context) error
+	// Look makes it read the store soon, and does not wait.
+	Look func()
+	// Rests reports whether it leads on a resting lease.
+	Rests func() bool
 	// Etcd answers admins under wire.EtcdPrefix.
 	Etcd http.Handler
 	// Kubernetes answers viewers under wire.ViewKubernetes.
@@ -123,6 +127,7 @@ func (s *Server) handler() http.Handler {
 	admin.Handle("POST "+wire.AdminStatus, s.handle(s.status))
 	admin.Handle("POST "+wire.AdminPoke, s.handle(s.poke))
 	admin.Handle("POST "+wire.AdminTurn, s.handle(s.claim))
+	admin.Handle("POST "+wire.AdminRests, s.handle(s.rests))
 	admin.Handle("POST "+wire.AdminCommand, s.handle(s.command))
 	admin.Handle(wire.EtcdPrefix, s.opts.Etcd)
 
