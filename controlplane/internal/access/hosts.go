@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/internal/protocol/iplist"
-	"github.com/keelson/keelson/internal/protocol/wire"
 )
 
 // hostTimeout is how long one control-plane machine gets to accept a connection.
@@ -27,7 +26,7 @@ func dialAny(ctx context.Context, hosts iplist.List, address string) (net.Conn, 
 }
 
 // dialFirst returns the first connection that is accepted. It dials each address once the one before has failed, or has been silent for answerTime.
-func dialFirst(ctx context.Context, addresses []string, dial wire.DialFunc) (net.Conn, error) {
+func dialFirst(ctx context.Context, addresses []string, dial dialFunc) (net.Conn, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	type attempt struct {

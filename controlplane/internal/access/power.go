@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/internal/cloud"
-	"github.com/keelson/keelson/internal/protocol/wire"
 	"github.com/keelson/keelson/internal/stored/nodeconfig"
 	"github.com/keelson/keelson/internal/stored/state"
 	"github.com/keelson/keelson/internal/wait"
@@ -80,8 +79,15 @@ func controlPlaneStopped(groups []cloud.GroupStatus) (stopped bool) {
 	return stopped
 }
 
+type dialFunc func(ctx context.Context, network, address string) (net.Conn, error)
+
+// DialContext implements wire.Dialer.
+func (d dialFunc) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	return d(ctx, network, address)
+}
+
 // guard makes a dial, and the first read after it, fail with errOff. A connection that is answered costs no call to the cloud.
-func (p *power) guard(dial wire.DialFunc) wire.DialFunc {
+func (p *power) guard(dial dialFunc) dialFunc {
 	if p == nil {
 		return dial
 	}

@@ -10,13 +10,12 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/internal/cloud"
-	"github.com/keelson/keelson/internal/protocol/wire"
 	"github.com/keelson/keelson/internal/stored/nodeconfig"
 )
 
 func TestNothingWaitsForAControlPlaneThatIsOff(t *testing.T) {
 	// balancer accepts, and after a while sends its text and hangs up.
-	balancer := func(after time.Duration, text string) wire.DialFunc {
+	balancer := func(after time.Duration, text string) dialFunc {
 		return func(context.Context, string, string) (net.Conn, error) {
 			client, server := net.Pipe()
 			time.AfterFunc(after, func() {
@@ -34,7 +33,7 @@ func TestNothingWaitsForAControlPlaneThatIsOff(t *testing.T) {
 	}
 	type states = []cloud.MachineState
 	for name, c := range map[string]struct {
-		dial     wire.DialFunc
+		dial     dialFunc
 		states   states
 		cloudErr error
 		want     error

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	"github.com/keelson/keelson/controlplane/internal/live"
@@ -15,8 +16,11 @@ import (
 	"github.com/keelson/keelson/internal/stored/store"
 )
 
-// statusTimeout is how long protokube gets before the store's copy of its reports is used.
-const statusTimeout = 5 * time.Second
+const (
+	// statusTimeout is how long protokube gets before the store's copy of its reports is used.
+	statusTimeout        = 5 * time.Second
+	protokubeDialTimeout = 3 * time.Second
+)
 
 // Keys reads the cluster's keys as they are now. A viewer gets only their public parts.
 func (c *Cluster) Keys(ctx context.Context) (*pki.Keys, error) {
@@ -57,9 +61,13 @@ func (c *Cluster) Admin(ctx context.Context) (*wire.Admin, error) {
 		}
 	}
 	if viewer, err := c.State.Viewer(ctx); viewer || err != nil {
-		return c.viewerClient(outputs.Protokube, keys).WrapDial(c.power.guard), err
+		return c.viewerClient(outputs.Protokube, keys), err
 	}
-	return wire.NewAdmin(outputs.Protokube, keys).WrapDial(c.power.guard), nil
+	return wire.NewAdminThrough(c.protokubeDialer(), outputs.Protokube, keys), nil
+}
+
+func (c *Cluster) protokubeDialer() wire.Dialer {
+	return c.power.guard((&net.Dialer{Timeout: protokubeDialTimeout}).DialContext)
 }
 
 // Reports is what the protokubes say.

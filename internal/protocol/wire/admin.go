@@ -20,8 +20,11 @@ type Admin struct {
 
 // NewAdmin returns a client for protokube's host and port. It does not connect.
 // For each connection it issues itself a certificate, whose key never leaves memory.
-func NewAdmin(address string, keys *pki.Keys) *Admin {
-	return &Admin{newClient(address, nil, func() (*tls.Certificate, *x509.CertPool, error) {
+func NewAdmin(address string, keys *pki.Keys) *Admin { return NewAdminThrough(nil, address, keys) }
+
+// NewAdminThrough is NewAdmin with a dialer, which may be nil.
+func NewAdminThrough(dialer Dialer, address string, keys *pki.Keys) *Admin {
+	return &Admin{newClient(address, dialer, func() (*tls.Certificate, *x509.CertPool, error) {
 		ca, err := keys.Primary(pki.Wire).Authority()
 		if err != nil {
 			return nil, nil, err
@@ -38,12 +41,6 @@ func NewViewer(address string, keys *pki.Keys, credential func() (*tls.Certifica
 		cert, err := credential()
 		return cert, keys.Pool(pki.Wire), err
 	}), ViewStatus}
-}
-
-// WrapDial changes how the client connects, and returns it. It must come before the first call.
-func (a *Admin) WrapDial(wrap func(DialFunc) DialFunc) *Admin {
-	*a.dial = wrap(*a.dial)
-	return a
 }
 
 // Status returns the report of every protokube that answers.

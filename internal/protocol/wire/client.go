@@ -2,7 +2,6 @@ package wire
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -27,20 +26,23 @@ const (
 	maxAnswer   = 256 << 20
 )
 
+// Dialer makes connections, as a *net.Dialer does.
+type Dialer interface {
+	DialContext(ctx context.Context, network, address string) (net.Conn, error)
+}
+
 // client is one HTTP/2 connection to protokube, made when it is needed. It never uses a proxy.
 type client struct {
 	address   string
 	transport *http.Transport
-	dial      *DialFunc
 }
-
-// DialFunc makes a connection, as net.Dialer's DialContext does.
-type DialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
 
 // newClient asks for credentials at each connection, because they change while a client lives.
 // The dialer may be nil.
-func newClient(address string, dialer *net.Dialer, credentials func() (*tls.Certificate, *x509.CertPool, error)) client {
-	dial := cmp.Or(dialer, &net.Dialer{Timeout: dialTimeout}).DialContext
+func newClient(address string, dialer Dialer, credentials func() (*tls.Certificate, *x509.CertPool, error)) client {
+	if dialer == nil {
+		dialer = &net.Dialer{Timeout: dialTimeout}
+	}
 	transport := &http.Transport{
 		Protocols: new(http.Protocols),
 		HTTP2: &http.HTTP2Config{
@@ -53,7 +55,7 @@ func newClient(address string, dialer *net.Dialer, credentials func() (*tls.Cert
 			if err != nil {
 				return nil, err
 			}
-			raw, err := dial(ctx, network, address)
+			raw, err := dialer.DialContext(ctx, network, address)
 			if err != nil {
 				return nil, err
 			}
@@ -70,7 +72,7 @@ func newClient(address string, dialer *net.Dialer, credentials func() (*tls.Cert
 		},
 	}
 	transport.Protocols.SetHTTP2(true)
-	return client{address, transport, &dial}
+	return client{address, transport}
 }
 
 // Close drops the connection, once no call is using it.
