@@ -9,19 +9,28 @@ SEED ?= 1
 DURATION ?= 10m
 
 export CGO_ENABLED := 0
+# Compiling is most of a first run. The linker drops the debugging tables, so the compiler need not write them, and inlining
+# takes half its time in the generated clients of APIs, which wait for the network. Releases and your own GOFLAGS have neither.
+GENERATED := github.com/aws google.golang.org/api k8s.io/api k8s.io/client-go
+ifndef GOFLAGS
+export GOFLAGS := $(shell go env GOFLAGS) -gcflags=all=-dwarf=false $(foreach path,$(GENERATED),'-gcflags=$(path)/...=-dwarf=false -l')
+endif
+# The compiler otherwise spends a quarter of its time on collecting garbage.
+ROOMY := GOGC=400 GOMEMLIMIT=3GiB
 # A regular expression may hold quotes and a $, so it reaches the test untouched by make and the shell.
 export KEELSON_FOCUS := $(value FOCUS)
 export KEELSON_SKIP := $(value SKIP)
 # grpcnotrace lets the linker drop unused methods, which is a third of nodeup.
 LINK := -s -w -X github.com/keelson/keelson/internal/release/buildinfo.version=$(VERSION)
-GOBUILD := go build -tags grpcnotrace -ldflags '$(LINK)'
-PROGRAMS := ./controlplane/cmd/keelson ./nodeup/cmd/nodeup ./protokube/cmd/protokube ./channels/cmd/channels
+GOBUILD := $(ROOMY) go build -tags grpcnotrace -ldflags '$(LINK)'
+CLUSTER_PROGRAMS := ./controlplane/cmd/keelson ./nodeup/cmd/nodeup ./protokube/cmd/protokube
+PROGRAMS := $(CLUSTER_PROGRAMS) ./channels/cmd/channels
 # The packages whose goroutines share state, and whose tests boot no machine.
 RACED := ./internal/engine ./internal/wait ./internal/protocol/... ./internal/stored/state ./nodeup/internal/agent/... \
 	./protokube/internal/daemon ./protokube/internal/server ./protokube/internal/mirror ./protokube/internal/lease ./protokube/internal/roster \
 	./controlplane/internal/operation/roll/...
 
-.PHONY: help build programs up down test race e2e e2e-cloud charts conformance soak bench lint fix generate install dist
+.PHONY: help build programs up up-programs up-cache down test race e2e e2e-cloud charts conformance soak bench lint fix generate install dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -40,12 +49,23 @@ dist: ## Build reproducible release archives for PLATFORMS into dist/ (needs GNU
 
 programs: ## Put the bundles and the real programs that tests run into the cache
 	scripts/host-packages -tests
-	go run -tags grpcnotrace ./tests/cmd/programs
+	$(ROOMY) go run -tags grpcnotrace ./tests/cmd/programs
 
-up: build ## Start a local cluster (as root; KUBERNETES=version, EGRESS=1 for a route out, DRIVER=qemu for VMs)
+up: ## Start a local cluster (as root; KUBERNETES=version, EGRESS=1 for a route out, DRIVER=qemu for VMs)
+	@[ "$$(id -u)" = 0 ] || { echo "A local cluster needs root: run 'sudo make up'." >&2; exit 1; }
+	$(ROOMY) DRIVER='$(DRIVER)' scripts/host-packages
+	$(MAKE) --no-print-directory -j 2 up-programs up-cache
 	NAME='$(NAME)' KUBERNETES='$(KUBERNETES)' EGRESS='$(EGRESS)' DRIVER='$(DRIVER)' scripts/up
 
-down: build ## Remove the local cluster
+up-programs:
+	$(GOBUILD) -o bin/ $(CLUSTER_PROGRAMS)
+
+# Any bundle but the default is left to keelson, which checks a version first, and knows those of a cluster that exists.
+up-cache:
+	bin/keelson get cluster '$(NAME)' >/dev/null 2>&1 || \
+		$(ROOMY) go run -tags grpcnotrace ./tests/cmd/programs -one $(if $(KUBERNETES),-bundle=false) $(if $(filter qemu,$(DRIVER)),-vms)
+
+down: up-programs ## Remove the local cluster
 	bin/keelson delete cluster '$(NAME)' --yes --delete-backups
 
 test: build programs ## Run the unit and integration tests and the first scenario

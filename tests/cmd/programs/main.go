@@ -1,5 +1,5 @@
 // Command programs fills the cache with what the tests run: real servers in its programs directory and,
-// as root, the machine image and the bundles of local clusters.
+// as root, the machine image and the bundles of local clusters. With -one it takes only what one local cluster needs.
 package main
 
 import (
@@ -38,8 +38,10 @@ var (
 func main() {
 	log.SetFlags(0)
 	missing := flag.Bool("missing", false, "only print the packages that this host lacks")
-	vms := flag.Bool("vms", false, "with -missing, also those for virtual machines")
+	vms := flag.Bool("vms", false, "with -missing or -one, for virtual machines")
 	tests := flag.Bool("tests", false, "with -missing, also those for tests")
+	one := flag.Bool("one", false, "only what one local cluster needs")
+	bundle := flag.Bool("bundle", true, "with -one, also the default bundle")
 	flag.Parse()
 	if *missing {
 		packages := images.MissingHostPackages()
@@ -52,14 +54,37 @@ func main() {
 		fmt.Println(strings.Join(packages, " "))
 		return
 	}
-	if err := run(); err != nil {
+	fill := forTests
+	if *one {
+		fill = func(ctx context.Context) error { return oneCluster(ctx, *bundle, *vms) }
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := fill(ctx)
+	if stop(); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run() error {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
+func oneCluster(ctx context.Context, bundle, vms bool) error {
+	image := images.Machine
+	if vms {
+		image = images.VM
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		_, err := image(ctx, images.Options{Progress: os.Stderr})
+		return err
+	})
+	if bundle {
+		group.Go(func() error {
+			_, err := images.Resolve(ctx, images.Options{Local: true, Progress: os.Stderr})
+			return err
+		})
+	}
+	return group.Wait()
+}
+
+func forTests(ctx context.Context) error {
 	dir, err := cache.Dir()
 	if err != nil {
 		return err
