@@ -36,14 +36,15 @@ func (c *Cluster) Resources(_ context.Context, model cloud.Model) ([]engine.Reso
 	}
 	vms := slices.ContainsFunc(model.Groups, func(g cloud.Group) bool { return g.Spec.Spec.Local.Driver == local.QEMU })
 	repairs := slices.ContainsFunc(model.Groups, cloud.Group.AutoRepaired)
-	resources := []engine.Resource{c.storePolicy(vms, repairs), c.resource(c.networkID(), func(state *api.State) (*engine.Change, error) {
+	read := shared(c.status)
+	resources := []engine.Resource{c.storePolicy(vms, repairs), c.resource(read, c.networkID(), func(state *api.State) (*engine.Change, error) {
 		return c.planNetwork(state, settings)
 	})}
 	zones := map[string]string{}
 	for _, group := range model.Groups {
 		template := c.template(group, model.SSHKeys)
 		zones[group.Name] = template.Zones[0]
-		resources = append(resources, c.resource(groupID(group.Name), func(state *api.State) (*engine.Change, error) {
+		resources = append(resources, c.resource(read, groupID(group.Name), func(state *api.State) (*engine.Change, error) {
 			return c.planGroup(state, template), nil
 		}))
 	}
@@ -52,16 +53,16 @@ func (c *Cluster) Resources(_ context.Context, model cloud.Model) ([]engine.Reso
 			Volume: cloud.Volume{Etcd: wanted.Etcd, Member: wanted.Member.Name, Zone: zones[wanted.Member.InstanceGroup]},
 			GiB:    cmp.Or(wanted.Member.VolumeSize, defaultGiB),
 		}
-		resources = append(resources, c.resource(volumeID(volume.Etcd, volume.Member), func(state *api.State) (*engine.Change, error) {
+		resources = append(resources, c.resource(read, volumeID(volume.Etcd, volume.Member), func(state *api.State) (*engine.Change, error) {
 			return c.planVolume(state.VolumeOf(volume.Etcd, volume.Member), volume)
 		}))
 	}
 	return resources, nil
 }
 
-func (c *Cluster) resource(id engine.ID, plan func(*api.State) (*engine.Change, error)) engine.Resource {
+func (c *Cluster) resource(read readStatus, id engine.ID, plan func(*api.State) (*engine.Change, error)) engine.Resource {
 	resource := engine.Func{Name: id, Compare: func(ctx context.Context) (*engine.Change, error) {
-		status, err := c.status(ctx)
+		status, err := read(ctx)
 		if err != nil {
 			return nil, err
 		}
