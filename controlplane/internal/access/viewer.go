@@ -30,7 +30,7 @@ func (c *Cluster) Operator(ctx context.Context) error {
 // viewerClient returns a client of protokube that may only ask for status.
 func (c *Cluster) viewerClient(address string, keys *pki.Keys) *wire.Admin {
 	object := c.State.ViewerCredential()
-	return wire.NewViewer(address, keys, func() (*tls.Certificate, error) {
+	return wire.NewViewer(c.protokubeDialer(), address, keys, func() (*tls.Certificate, error) {
 		ctx, cancel := context.WithTimeout(context.Background(), credentialTimeout)
 		defer cancel()
 		credential, _, err := object.Get(ctx)

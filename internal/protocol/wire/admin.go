@@ -35,9 +35,9 @@ func NewAdminThrough(dialer Dialer, address string, keys *pki.Keys) *Admin {
 	}), AdminStatus}
 }
 
-// NewViewer is NewAdmin for someone who has only the public keys. protokube refuses it all but Status and ViewKubernetes.
-func NewViewer(address string, keys *pki.Keys, credential func() (*tls.Certificate, error)) *Admin {
-	return &Admin{newClient(address, nil, func() (*tls.Certificate, *x509.CertPool, error) {
+// NewViewer is NewAdminThrough for someone who has only the public keys. protokube refuses it all but Status and ViewKubernetes.
+func NewViewer(dialer Dialer, address string, keys *pki.Keys, credential func() (*tls.Certificate, error)) *Admin {
+	return &Admin{newClient(address, dialer, func() (*tls.Certificate, *x509.CertPool, error) {
 		cert, err := credential()
 		return cert, keys.Pool(pki.Wire), err
 	}), ViewStatus}
