@@ -75,7 +75,7 @@ func (k *Keelson) Try(t testing.TB, args ...string) harness.Result {
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		t.Fatal(err)
 	}
-	return harness.Result{Stdout: stdout.String(), Stderr: stderr.String(), Code: cmd.ProcessState.ExitCode()}
+	return harness.ResultOf(cmd, stdout.String(), stderr.String())
 }
 
 // Run runs keelson, which must succeed.

@@ -102,6 +102,8 @@ func (c *Cluster) Logf(format string, args ...any) {
 type Result struct {
 	Stdout, Stderr string
 	Code           int
+	// CPU is the time of the command and of the programs that it waited for.
+	CPU time.Duration
 }
 
 // Err describes a failure, with the command's output.
@@ -139,7 +141,16 @@ func capture(ctx context.Context, cmd *exec.Cmd, stdin string) Result {
 	if err := cmd.Run(); cmd.ProcessState == nil || ctx.Err() != nil {
 		fmt.Fprintln(&stderr, err)
 	}
-	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
+	return ResultOf(cmd, stdout.String(), stderr.String())
+}
+
+// ResultOf returns how a command ended that printed this. One that never started has the code -1.
+func ResultOf(cmd *exec.Cmd, stdout, stderr string) Result {
+	r := Result{Stdout: stdout, Stderr: stderr, Code: cmd.ProcessState.ExitCode()}
+	if cmd.ProcessState != nil {
+		r.CPU = cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+	}
+	return r
 }
 
 // Try runs keelson, and leaves the result to the caller.

@@ -27,7 +27,7 @@ import (
 )
 
 // Build returns the directory of kOps' CLI and its nodeup. The first call takes long, and needs the network.
-func Build(t *testing.T) string {
+func Build(t testing.TB) string {
 	t.Helper()
 	recipe := build.Go{
 		Title: "kOps", Programs: map[string]string{"kops": "k8s.io/kops/cmd/kops", "nodeup": "k8s.io/kops/cmd/nodeup"},
@@ -69,7 +69,7 @@ type Kops struct {
 }
 
 // New takes Build's directory, the URLs of a Release and of S3, and the variables that lead to the other services.
-func New(t *testing.T, programs, release, s3 string, env []string) Kops {
+func New(t testing.TB, programs, release, s3 string, env []string) Kops {
 	k := Kops{program: filepath.Join(programs, "kops"), env: slices.Concat(env, []string{
 		"HOME=" + t.TempDir(), "KOPS_BASE_URL=" + release + "/kops/1.35.0", "KOPS_FEATURE_FLAGS=-ImageDigest", "S3_ENDPOINT=" + s3,
 	})}
@@ -82,7 +82,7 @@ func New(t *testing.T, programs, release, s3 string, env []string) Kops {
 }
 
 // Try returns the command's output, also with an error.
-func (k Kops) Try(t *testing.T, args ...string) (string, error) {
+func (k Kops) Try(t testing.TB, args ...string) (string, error) {
 	// kOps would go on trying a task that fails for ten minutes.
 	ctx, cancel := context.WithTimeout(t.Context(), 90*time.Second)
 	defer cancel()
@@ -93,7 +93,7 @@ func (k Kops) Try(t *testing.T, args ...string) (string, error) {
 }
 
 // Run is Try for a command that must succeed.
-func (k Kops) Run(t *testing.T, args ...string) string {
+func (k Kops) Run(t testing.TB, args ...string) string {
 	t.Helper()
 	output, err := k.Try(t, args...)
 	if err != nil {
@@ -103,7 +103,7 @@ func (k Kops) Run(t *testing.T, args ...string) string {
 }
 
 // Create makes a cluster and its cloud's resources. more, if not empty, is YAML that is merged into its spec.
-func (k Kops) Create(t *testing.T, name, image, more string, flags ...string) {
+func (k Kops) Create(t testing.TB, name, image, more string, flags ...string) {
 	t.Helper()
 	// kOps would fetch its default channel, and choose sizes by the offers of reserved instances, which moto lacks.
 	k.Run(t, append([]string{
@@ -120,7 +120,7 @@ func (k Kops) Create(t *testing.T, name, image, more string, flags ...string) {
 }
 
 // Plan returns what kOps would change, or "".
-func (k Kops) Plan(t *testing.T, name string) string {
+func (k Kops) Plan(t testing.TB, name string) string {
 	t.Helper()
 	output := k.Run(t, "update", "cluster", name, "--create-kube-config=false")
 	if strings.Contains(output, "No changes need to be applied") {

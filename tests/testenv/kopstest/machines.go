@@ -108,7 +108,7 @@ func EmptySnapshot(string) []byte {
 const EtcdVersion = "3.6.6"
 
 // StoreBackups puts a snapshot of each etcd cluster in a cluster's folder, as etcd-manager does.
-func StoreBackups(t *testing.T, folder store.Store, version string, snapshot func(etcd string) []byte) {
+func StoreBackups(t testing.TB, folder store.Store, version string, snapshot func(etcd string) []byte) {
 	for _, etcd := range []string{"main", "events"} {
 		var packed bytes.Buffer
 		packer := gzip.NewWriter(&packed)

@@ -68,7 +68,7 @@ func (p *Peer) Cut() { Shell(p.t, "ip link set "+p.port+" nomaster") }
 func (p *Peer) Mend() { Shell(p.t, "ip link set "+p.port+" master lan0") }
 
 // Shell runs a script on the host of a test that has called Enter, and returns its output.
-func Shell(t *testing.T, script string) string {
+func Shell(t testing.TB, script string) string {
 	t.Helper()
 	if os.Getenv(otherHost) == "" {
 		t.Fatal("Shell would change this host's own network")
@@ -76,7 +76,7 @@ func Shell(t *testing.T, script string) string {
 	return run(t, "sh", "-ec", script)
 }
 
-func run(t *testing.T, program string, args ...string) string {
+func run(t testing.TB, program string, args ...string) string {
 	t.Helper()
 	output, err := exec.CommandContext(t.Context(), program, args...).CombinedOutput()
 	if err != nil {

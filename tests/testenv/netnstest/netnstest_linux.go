@@ -23,21 +23,25 @@ const (
 
 const otherHost = "KEELSON_TEST_OTHER_HOST"
 
-// Enter runs the calling test again in new network and mount namespaces, after a script has
+// Enter runs the calling test or benchmark again in new network and mount namespaces, after a script has
 // made them into another kind of host. It reports whether this is that second run.
-func Enter(t *testing.T, script string) bool {
+func Enter(t testing.TB, script string) bool {
 	t.Helper()
 	if os.Getenv(otherHost) != "" {
 		return true
 	}
 	machinetest.Image(t)
+	only, passed, log := "-test.run=^"+t.Name()+"$", "--- PASS: "+t.Name()+" ", t.Output()
+	if _, ok := t.(*testing.B); ok {
+		only, passed, log = "-test.bench=^"+t.Name()+"$", "\n"+t.Name(), os.Stdout // A benchmark's log is cut short.
+	}
 	cmd := exec.CommandContext(t.Context(), "unshare", "--net", "--mount", "sh", "-ec", "ip link set lo up\n"+script+"\nexec \"$@\"",
-		"sh", os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
+		"sh", os.Args[0], "-test.v", "-test.run=^$", only)
 	cmd.Env = append(os.Environ(), otherHost+"=true")
 	var output strings.Builder
-	cmd.Stdout = io.MultiWriter(&output, t.Output())
+	cmd.Stdout = io.MultiWriter(&output, log)
 	cmd.Stderr = cmd.Stdout
-	if err := cmd.Run(); err != nil || !strings.Contains(output.String(), "--- PASS: "+t.Name()+" ") {
+	if err := cmd.Run(); err != nil || !strings.Contains(output.String(), passed) {
 		t.Fatalf("the test did not pass on the other host: %v", err)
 	}
 	return false

@@ -59,7 +59,8 @@ type account struct {
 	volumes map[string]bool
 }
 
-func newAccount(t *testing.T, programs string, api *apiserver.Server, name, version, etcd string, flags []string) *account {
+// newStillAccount is newAccount without the simulation of its machines.
+func newStillAccount(t testing.TB, programs string, api *apiserver.Server, name, version, etcd string, flags []string) *account {
 	a := &account{Server: awstest.Start(t), api: api, name: name, version: version, volumes: map[string]bool{}}
 	text := string(must(os.ReadFile(filepath.Join(testenv.Checkout(t), "docs", "aws-operator-policy.json"))))
 	must(0, json.Unmarshal([]byte(strings.NewReplacer("STATE-BUCKET", "state", "DISCOVERY-BUCKET", "discovery").Replace(text)), &a.operator))
@@ -83,7 +84,11 @@ func newAccount(t *testing.T, programs string, api *apiserver.Server, name, vers
 	a.kops = kopstest.New(t, programs, release.URL, a.URL, append(a.Env(), "KOPS_STATE_STORE="+storeURL))
 	a.kops.Create(t, name, a.Image("amd64"), "", append([]string{"--kubernetes-version", version}, flags...)...)
 	kopstest.StoreBackups(t, store.Under(a.root, name), etcd, kopstest.EmptySnapshot)
+	return a
+}
 
+func newAccount(t testing.TB, programs string, api *apiserver.Server, name, version, etcd string, flags []string) *account {
+	a := newStillAccount(t, programs, api, name, version, etcd, flags)
 	var simulating sync.WaitGroup
 	t.Cleanup(simulating.Wait)
 	booted := map[string]bool{}
@@ -96,7 +101,7 @@ func newAccount(t *testing.T, programs string, api *apiserver.Server, name, vers
 	return a
 }
 
-func (a *account) open(t *testing.T) *Adoption {
+func (a *account) open(t testing.TB) *Adoption {
 	t.Helper()
 	a.HoldOperatorTo(a.operator)
 	adoption := &Adoption{
@@ -115,7 +120,7 @@ func (idleAgents) Backup(context.Context, *access.Cluster, string) error { retur
 func (idleAgents) Roll(context.Context, *access.Cluster) error           { return nil }
 
 // simulate does what the machines would. Each gets a Node, and those of the control plane take their zone's volumes, serve and report.
-func (a *account) simulate(t *testing.T, booted map[string]bool) {
+func (a *account) simulate(t testing.TB, booted map[string]bool) {
 	ctx, compute, kube := context.WithoutCancel(t.Context()), ec2.NewFromConfig(a.Config()), kubernetes.NewForConfigOrDie(a.api.Config).CoreV1()
 	var agents []report.Agent
 	fresh := false
@@ -159,7 +164,7 @@ func (a *account) simulate(t *testing.T, booted map[string]bool) {
 }
 
 // serveNames lets kOps find a name server for a public zone, and no address for any name.
-func serveNames(t *testing.T) {
+func serveNames(t testing.TB) {
 	queries := must(new(net.ListenConfig).ListenPacket(t.Context(), "udp", "127.0.0.1:53"))
 	t.Cleanup(func() { _ = queries.Close() })
 	netnstest.Shell(t, fmt.Sprintf("echo nameserver 127.0.0.1 >%s/conf; mount --bind %[1]s/conf /etc/resolv.conf", t.TempDir()))
