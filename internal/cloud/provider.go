@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/internal/engine"
+	"github.com/keelson/keelson/internal/node/asset"
 	"github.com/keelson/keelson/internal/protocol/iplist"
 	"github.com/keelson/keelson/internal/protocol/sshclient"
 	"github.com/keelson/keelson/internal/stored/nodeconfig"
@@ -105,8 +106,19 @@ type Capabilities struct {
 	SSHUser func(ctx context.Context, image Image) (string, error)
 	// Bastion returns the name of the balancer in front of the bastions, or "" if there is none.
 	Bastion func(ctx context.Context) (string, error)
+	// Bake is set if keelson itself can make a machine image.
+	Bake func(ctx context.Context, b Baking) error
 	// CommandLine is set if machines are on this computer. It returns a command that runs args in one, as root and without SSH.
 	CommandLine func(ctx context.Context, machine Machine, terminal bool, args []string) ([]string, error)
+}
+
+// Baking is an image to make in Dir, by running Script in a copy of the image with the ID Image.
+type Baking struct {
+	Image, Dir string
+	Script     []byte
+	// Assets are what the script would download, and Open reads one.
+	Assets []asset.Asset
+	Open   func(asset.Asset) (io.ReadCloser, error)
 }
 
 // Tunnel connects to a TCP port of a machine. The connection lasts no longer than the context.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -30,39 +31,61 @@ type contender interface {
 	onEach(script string) []string
 }
 
-var milestones = []struct {
-	name   string
-	target float64
-}{{"ready", 0.6}, {"dns", 0.5}, {"join", 0.7}}
+// maker makes the contender of a name.
+type maker struct {
+	name string
+	make func(*testing.B) contender
+}
+
+// times holds seconds, by contender and milestone.
+type times map[[2]string][]float64
 
 // BenchmarkBootAgainstKubeadm boots a cluster with Keelson and with kubeadm in turn, and compares the medians.
 func BenchmarkBootAgainstKubeadm(b *testing.B) {
-	contenders := map[string]func(*testing.B) contender{"keelson": newKeelson, "kubeadm": newKubeadm}
-	seconds := map[string][]float64{}
+	seconds := bootInTurn(b, maker{"keelson", newKeelson}, maker{"kubeadm", newKubeadm})
+	seconds.compare(b, "keelson", "kubeadm", "ready", "dns", "join")
+}
+
+// BenchmarkBaked does the same from images that have everything installed, and also compares Keelson's with its cold boot.
+func BenchmarkBaked(b *testing.B) {
+	seconds := bootInTurn(b, maker{"baked", bakedKeelson(b)}, maker{"kubeadm", bakedKubeadm(b)}, maker{"cold", newKeelson})
+	seconds.compare(b, "baked", "kubeadm", "ready", "dns", "join")
+	seconds.compare(b, "baked", "cold", "join")
+}
+
+func bootInTurn(b *testing.B, makers ...maker) times {
+	seconds := times{}
 	for run := range bootRuns {
-		for _, name := range []string{"keelson", "kubeadm"} {
-			ok := b.Run(fmt.Sprintf("%s-%d", name, run+1), func(b *testing.B) {
+		for _, m := range makers {
+			ok := b.Run(fmt.Sprintf("%s-%d", m.name, run+1), func(b *testing.B) {
 				for b.Loop() {
-					for milestone, took := range measureBoot(b, contenders[name](b)) {
-						seconds[name+milestone] = append(seconds[name+milestone], took.Seconds())
+					for milestone, took := range measureBoot(b, m.make(b)) {
+						key := [2]string{m.name, milestone}
+						seconds[key] = append(seconds[key], took.Seconds())
 						b.ReportMetric(took.Seconds(), "s/"+milestone)
 					}
 				}
 			})
 			if !ok {
-				return
+				b.FailNow()
 			}
 		}
 	}
-	for _, m := range milestones {
-		ours, theirs := seconds["keelson"+m.name], seconds["kubeadm"+m.name]
+	return seconds
+}
+
+// compare holds each milestone to half of the other's time.
+func (seconds times) compare(b *testing.B, one, other string, milestones ...string) {
+	const target = 0.5
+	for _, milestone := range milestones {
+		ours, theirs := seconds[[2]string{one, milestone}], seconds[[2]string{other, milestone}]
 		if len(ours) == 0 || len(theirs) == 0 {
 			continue // The -bench pattern left one of them out.
 		}
 		ratio := median(ours) / median(theirs)
-		fmt.Printf("%-6s keelson %s   kubeadm %s   ratio %.2f (target %.1f)\n", m.name, spread(ours), spread(theirs), ratio, m.target)
-		if ratio > m.target {
-			b.Errorf("%s takes %.2f of kubeadm's time, and the target is at most %g", m.name, ratio, m.target)
+		fmt.Printf("%-6s %s %s   %s %s   ratio %.2f (target %.1f)\n", milestone, one, spread(ours), other, spread(theirs), ratio, target)
+		if ratio > target {
+			b.Errorf("%s: %s takes %.2f of the time of %s, and the target is at most %g", milestone, one, ratio, other, target)
 		}
 	}
 }
@@ -159,12 +182,24 @@ func firstLookup(ctx context.Context, client kubernetes.Interface) (time.Time, e
 	return time.Parse(time.RFC3339Nano, strings.TrimSuffix(string(log), " resolved\n"))
 }
 
-type keelson struct{ *harness.Cluster }
+type keelson struct {
+	*harness.Cluster
+	flags []string
+}
 
-func newKeelson(b *testing.B) contender { return keelson{harness.New(b)} }
+func newKeelson(b *testing.B) contender { return keelson{Cluster: harness.New(b)} }
+
+// bakedKeelson bakes the control plane's image, which has all that a worker needs too.
+func bakedKeelson(b *testing.B) func(*testing.B) contender {
+	c, image := harness.New(b), filepath.Join(b.TempDir(), "image")
+	c.Create("--node-count", "1")
+	c.Keelson("toolbox", "bake", c.Instances()[0].Group, "--out", image)
+	c.Keelson("delete", "cluster", "--yes")
+	return func(b *testing.B) contender { return keelson{harness.New(b), []string{"--image", image}} }
+}
 
 func (k keelson) start() kubernetes.Interface {
-	k.Keelson("create", "cluster", k.Name, "--cloud", "local", "--node-count", "2", "--yes")
+	k.Keelson(append([]string{"create", "cluster", k.Name, "--cloud", "local", "--node-count", "2", "--yes"}, k.flags...)...)
 	return k.Kube()
 }
 

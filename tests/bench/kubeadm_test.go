@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"net/netip"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -56,6 +57,8 @@ type kubeadm struct {
 	bundle     *images.Bundle
 	machines   []*machine.Machine
 	kubeconfig chan []byte
+	// image is what the machines boot, and part what the script does there, if not all.
+	image, part string
 }
 
 func must(b *testing.B, err error) {
@@ -66,8 +69,7 @@ func must(b *testing.B, err error) {
 }
 
 func newKubeadm(b *testing.B) contender {
-	machinetest.Image(b)
-	k := &kubeadm{b: b, dir: b.TempDir(), kubeconfig: make(chan []byte, 1)}
+	k := &kubeadm{image: machinetest.Image(b), b: b, dir: b.TempDir(), kubeconfig: make(chan []byte, 1)}
 	var err error
 	k.bundle, err = images.Resolve(b.Context(), images.Options{Local: true})
 	must(b, err)
@@ -78,6 +80,23 @@ func newKubeadm(b *testing.B) contender {
 	b.Cleanup(func() { must(b, k.network.Remove()) })
 	k.serve()
 	return k
+}
+
+// bakedKubeadm makes an image with all that kubeadm's machines would download, and returns the contender that boots it.
+func bakedKubeadm(b *testing.B) func(*testing.B) contender {
+	builder, image := newKubeadm(b).(*kubeadm), filepath.Join(b.TempDir(), "image")
+	builder.part = "install"
+	m := builder.create()
+	must(b, m.Start(b.Context()))
+	must(b, until(b.Context(), func() error { return m.Command(b.Context(), false, "test", "-e", "/run/installed").Run() }))
+	must(b, m.Kill(b.Context()))
+	const script = `cp -a "$0" "$2"; cd "$1/upper"; cp -a --parents usr/local/bin opt/cni "$2"; cp -aT "$1/containerd" "$2/var/lib/containerd"`
+	must(b, exec.CommandContext(b.Context(), "sh", "-ec", script, builder.image, filepath.Join(builder.dir, m.Name), image).Run())
+	return func(b *testing.B) contender {
+		k := newKubeadm(b).(*kubeadm)
+		k.image, k.part = image, "join"
+		return k
+	}
 }
 
 // files returns the paths of those that the script asks for, by name.
@@ -139,8 +158,8 @@ func (k *kubeadm) etcdImage() string {
 
 func (k *kubeadm) script(index int, files string) string {
 	_, coreDNS, _ := strings.Cut(k.bundle.Images.CoreDNS, ":")
-	return fmt.Sprintf("#!/bin/sh\nindex=%d files=%s version=%s coredns=%s pause=%s\n%s",
-		index, files, k.bundle.KubernetesVersion, coreDNS, k.bundle.Images.Pause, kubeadmUserData)
+	return fmt.Sprintf("#!/bin/sh\nindex=%d files=%s version=%s coredns=%s pause=%s part=%s\n%s",
+		index, files, k.bundle.KubernetesVersion, coreDNS, k.bundle.Images.Pause, k.part, kubeadmUserData)
 }
 
 // create makes the next machine. The first is the control plane.
@@ -150,7 +169,7 @@ func (k *kubeadm) create() *machine.Machine {
 	userData := k.script(index, "http://"+fileServer)
 	dir := filepath.Join(k.dir, id)
 	m, err := machine.Create(dir, k.network, machine.Config{
-		Name: id, Image: machinetest.Image(k.b), Address: netip.AddrFrom4([4]byte{172, 20, 0, byte(10 + index)}), UserData: []byte(userData),
+		Name: id, Image: k.image, Address: netip.AddrFrom4([4]byte{172, 20, 0, byte(10 + index)}), UserData: []byte(userData),
 	})
 	must(k.b, err)
 	k.b.Cleanup(func() {

@@ -28,6 +28,7 @@ func commands(a *app) []*cobra.Command {
 		newRestart(a),
 		newEtcd(a),
 		verb("toolbox", "Tools for diagnosis and rehearsal", append([]*cobra.Command{
+			newToolboxBake(a),
 			newToolboxBundle(a),
 			newToolboxDump(a),
 			newToolboxScrub(a),

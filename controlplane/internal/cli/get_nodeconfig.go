@@ -1,12 +1,16 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/keelson/keelson/controlplane/internal/access"
+	"github.com/keelson/keelson/internal/stored/state"
 )
 
 func newGetNodeconfig(a *app) *cobra.Command {
@@ -22,26 +26,33 @@ func newGetNodeconfig(a *app) *cobra.Command {
 	output := outputFlag(cmd, formatYAML)
 	cmd.Flags().IntVar(&number, "revision", 0, "the revision (default: the published one)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		c, err := a.open(cmd.Context(), nil)
+		_, _, group, err := a.openGroup(cmd.Context(), args[0], number)
 		if err != nil {
 			return err
-		}
-		revision, err := c.Published(cmd.Context())
-		if number != 0 {
-			revision, err = c.Revision(cmd.Context(), number)
-		}
-		if err != nil {
-			return err
-		}
-		group, ok := revision.Groups[args[0]]
-		if !ok {
-			return fmt.Errorf("revision %d has no group %s; it has %s",
-				revision.Number, args[0], strings.Join(slices.Sorted(maps.Keys(revision.Groups)), ", "))
-		}
-		if group.Config == nil {
-			return fmt.Errorf("%s has the role %s, which runs no nodeup", args[0], group.Role)
 		}
 		return show(a.Stdout, *output, group.Config, nil)
 	}
 	return cmd
+}
+
+// openGroup returns a group that runs nodeup, as it is in a revision or, for 0, in the published one.
+func (a *app) openGroup(ctx context.Context, name string, number int) (c *access.Cluster, revision *state.Revision, group state.Group, err error) {
+	if c, err = a.open(ctx, nil); err != nil {
+		return nil, nil, group, err
+	}
+	if number == 0 {
+		revision, err = c.Published(ctx)
+	} else {
+		revision, err = c.Revision(ctx, number)
+	}
+	if err != nil {
+		return nil, nil, group, err
+	}
+	group, ok := revision.Groups[name]
+	if !ok {
+		err = fmt.Errorf("revision %d has no group %s; it has %s", revision.Number, name, strings.Join(slices.Sorted(maps.Keys(revision.Groups)), ", "))
+	} else if group.Config == nil {
+		err = fmt.Errorf("%s has the role %s, which runs no nodeup", name, group.Role)
+	}
+	return c, revision, group, err
 }

@@ -34,6 +34,9 @@ const (
 // RuncLibraryDir is where conda-forge's runc looks for its libraries.
 const RuncLibraryDir = "/opt/runc/lib"
 
+// NodeupDir is the directory of nodeup's Fetcher on a machine.
+const NodeupDir = "/var/lib/keelson/assets"
+
 // ProtokubeDir is the directory of protokube's own Fetcher on a machine, which has etcd.
 const ProtokubeDir = "/var/lib/keelson/protokube/assets"
 
@@ -50,6 +53,9 @@ type Asset struct {
 	// URLs are mirrors, tried in order. One without a scheme is relative to the store's assets prefix.
 	URLs []string `json:"urls,omitempty"`
 }
+
+// IsOwn reports whether the asset is one of Keelson's own programs.
+func (a Asset) IsOwn() bool { return a.Name == Nodeup || a.Name == Protokube }
 
 // Find returns the asset with this name and architecture.
 func Find(assets []Asset, name, arch string) (Asset, bool) {

@@ -51,7 +51,30 @@ func (f *Fetcher) download(ctx context.Context, a Asset, target *url.URL, partia
 }
 
 // get makes one request, and appends the answer to the partial file.
-func (f *Fetcher) get(ctx context.Context, target *url.URL, partial *partial, limit int64) (err error) {
+func (f *Fetcher) get(ctx context.Context, target *url.URL, partial *partial, limit int64) error {
+	return f.read(ctx, target, partial.size, func(status int, length int64, body io.Reader) error {
+		if status == http.StatusOK {
+			if err := partial.reset(); err != nil {
+				return err
+			}
+		}
+		if length <= limit { // A longer answer is the mirror's fault, not the disk's.
+			if err := hasRoom(partial.file.Name(), length); err != nil {
+				return err
+			}
+		}
+		if _, err := io.CopyBuffer(partial, io.LimitReader(body, limit-partial.size+1), make([]byte, readSize)); err != nil {
+			return err
+		}
+		if partial.size > limit {
+			return fmt.Errorf("%w: the file is longer than %d bytes", ErrDigest, limit)
+		}
+		return nil
+	})
+}
+
+// read asks for a file from an offset on, and passes on an answer that has content.
+func (f *Fetcher) read(ctx context.Context, target *url.URL, offset int64, use func(status int, length int64, body io.Reader) error) (err error) {
 	idle := cmp.Or(f.IdleTimeout, defaultIdleTimeout)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -63,17 +86,14 @@ func (f *Fetcher) get(ctx context.Context, target *url.URL, partial *partial, li
 		}
 	}()
 
-	resp, err := f.request(ctx, target, partial.size)
+	resp, err := f.request(ctx, target, offset)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = resp.Body.Close() }()
 	switch resp.StatusCode {
-	case http.StatusOK:
-		if err := partial.reset(); err != nil {
-			return err
-		}
-	case http.StatusPartialContent:
+	case http.StatusOK, http.StatusPartialContent:
+		return use(resp.StatusCode, resp.ContentLength, watchedReader{resp.Body, timer, idle})
 	case http.StatusRequestedRangeNotSatisfiable:
 		return fmt.Errorf("%w: HTTP %s", errNoRange, resp.Status)
 	case http.StatusNotFound, http.StatusGone:
@@ -81,18 +101,6 @@ func (f *Fetcher) get(ctx context.Context, target *url.URL, partial *partial, li
 	default:
 		return fmt.Errorf("HTTP %s", resp.Status)
 	}
-	if resp.ContentLength <= limit { // A longer answer is the mirror's fault, not the disk's.
-		if err := partial.hasRoom(resp.ContentLength); err != nil {
-			return err
-		}
-	}
-	if _, err := io.CopyBuffer(partial, io.LimitReader(watchedReader{resp.Body, timer, idle}, limit-partial.size+1), make([]byte, readSize)); err != nil {
-		return err
-	}
-	if partial.size > limit {
-		return fmt.Errorf("%w: the file is longer than %d bytes", ErrDigest, limit)
-	}
-	return nil
 }
 
 func (f *Fetcher) request(ctx context.Context, target *url.URL, offset int64) (*http.Response, error) {

@@ -45,6 +45,8 @@ type Fetcher struct {
 // Path returns where Fetch puts an asset. It touches nothing.
 func (f *Fetcher) Path(a Asset) string { return filepath.Join(cache.Blobs(f.Dir), a.SHA256) }
 
+func (f *Fetcher) partialPath(a Asset) string { return filepath.Join(f.Dir, "partial", a.SHA256) }
+
 // Fetch returns the path of a file with the asset's digest, downloading it if there is none.
 // A download that was cut short continues where it stopped, from whichever mirror answers.
 func (f *Fetcher) Fetch(ctx context.Context, a Asset) (string, error) {
@@ -75,7 +77,7 @@ func (f *Fetcher) fetch(ctx context.Context, a Asset) error {
 	case len(a.URLs) == 0:
 		return fmt.Errorf("%w in %s, and it has no URL", ErrMissing, cache.Blobs(f.Dir))
 	}
-	partial, err := openPartial(filepath.Join(f.Dir, "partial", a.SHA256))
+	partial, err := openPartial(f.partialPath(a))
 	if err != nil {
 		return err
 	}

@@ -32,15 +32,9 @@ func (f *Fetcher) ProgramDir(a Asset) string { return filepath.Join(f.files(a), 
 // Check returns nil if an asset is installed and intact, or else ErrNotInstalled, or ErrDamaged with what differs.
 // It writes nothing, and reads no program whose size, mode and times are as Install left them.
 func (f *Fetcher) Check(a Asset) error {
-	data, err := os.ReadFile(filepath.Join(f.home(a), manifestName))
-	if errors.Is(err, fs.ErrNotExist) {
-		return ErrNotInstalled
-	} else if err != nil {
+	want, err := f.readManifest(a)
+	if err != nil {
 		return err
-	}
-	var want manifest
-	if err := json.Unmarshal(data, &want); err != nil || len(want) == 0 {
-		return fmt.Errorf("%w: %s is unreadable", ErrDamaged, manifestName)
 	}
 	var differences []string
 	for _, name := range slices.Sorted(maps.Keys(want)) {
@@ -52,6 +46,19 @@ func (f *Fetcher) Check(a Asset) error {
 		return fmt.Errorf("%w: %s", ErrDamaged, strings.Join(differences, ", "))
 	}
 	return nil
+}
+
+func (f *Fetcher) readManifest(a Asset) (want manifest, _ error) {
+	data, err := os.ReadFile(filepath.Join(f.home(a), manifestName))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, ErrNotInstalled
+	} else if err != nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(data, &want); err != nil || len(want) == 0 {
+		return nil, fmt.Errorf("%w: %s is unreadable", ErrDamaged, manifestName)
+	}
+	return want, nil
 }
 
 func (f *Fetcher) differs(path string, want fingerprint) string {
@@ -69,7 +76,7 @@ func (f *Fetcher) differs(path string, want fingerprint) string {
 }
 
 // Install makes ProgramDir(a) hold the programs of a Program or an Archive, and returns it.
-// If they were edited, deleted or chmod-ed it puts them back, from the kept download if that is intact.
+// If they were edited, deleted or chmod-ed it puts them back, from what it has kept if that is intact.
 // No program is ever seen half written, and one that is intact is left alone.
 func (f *Fetcher) Install(ctx context.Context, a Asset) (string, error) {
 	if err := f.locked(ctx, a.SHA256, func() error { return f.install(ctx, a) }); err != nil {
@@ -89,27 +96,27 @@ func (f *Fetcher) install(ctx context.Context, a Asset) error {
 	case f.Check(a) == nil:
 		return nil
 	}
-	if err := f.fetch(ctx, a); err != nil {
-		return err
-	}
 	staging := filepath.Join(f.home(a), "staging")
 	if err := os.RemoveAll(staging); err != nil {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(staging) }()
-	if err := unpack(a, f.Path(a), staging); err != nil {
+	needsSpare, err := f.stage(ctx, a, staging)
+	if err != nil {
 		return err
-	}
-	if a.Format == Program { // It is a copy of what was verified just now.
-		if err := f.remember(filepath.Join(staging, a.Name), a.SHA256); err != nil {
-			return err
-		}
 	}
 	want, err := f.survey(staging)
 	if err != nil {
 		return err
 	}
 	if err := f.place(staging, f.files(a), want); err != nil {
+		return err
+	}
+	if needsSpare {
+		_ = linkTree(f.files(a), f.spare(a), want) // Without it, a repair downloads.
+	}
+	// A file's stamp changes with the number of its names, so those are settled first.
+	if err := os.RemoveAll(staging); err != nil {
 		return err
 	}
 	return f.writeManifest(a, want)

@@ -42,9 +42,9 @@ func (p *partial) Write(data []byte) (int, error) {
 }
 
 // hasRoom refuses what cannot fit, or each retry would fill the disk for a moment under all that runs.
-func (p *partial) hasRoom(more int64) error {
+func hasRoom(path string, more int64) error {
 	var disk syscall.Statfs_t
-	if more <= 0 || syscall.Statfs(p.file.Name(), &disk) != nil || disk.Blocks == 0 {
+	if more <= 0 || syscall.Statfs(path, &disk) != nil || disk.Blocks == 0 {
 		return nil //nolint:nilerr // The write will tell.
 	}
 	if free := disk.Bavail * uint64(disk.Bsize); uint64(more) > free {

@@ -21,6 +21,10 @@ func unpack(a Asset, path, dir string) error {
 		return err
 	}
 	defer func() { _ = file.Close() }()
+	return unpackFrom(a, file, dir)
+}
+
+func unpackFrom(a Asset, file io.Reader, dir string) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
@@ -42,7 +46,7 @@ func unpack(a Asset, path, dir string) error {
 }
 
 func extract(root *os.Root, file io.Reader) error {
-	buffered := bufio.NewReader(file)
+	buffered := bufio.NewReaderSize(file, readSize)
 	file = buffered
 	if magic, _ := buffered.Peek(2); bytes.Equal(magic, []byte{0x1f, 0x8b}) {
 		var err error
@@ -111,7 +115,7 @@ func writeFile(root *os.Root, name string, mode fs.FileMode, content io.Reader) 
 	if err != nil {
 		return err
 	}
-	if _, err := io.Copy(file, content); err != nil {
+	if _, err := io.CopyBuffer(struct{ io.Writer }{file}, content, make([]byte, readSize/2)); err != nil {
 		return errors.Join(err, file.Close())
 	}
 	return errors.Join(file.Chmod(mode), root.Chtimes(name, epoch, epoch), file.Sync(), file.Close())

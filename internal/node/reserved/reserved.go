@@ -93,7 +93,7 @@ func Paths() []Path {
 	add(AllMachines, Private, "containerd's config (see containerd.configAdditions)", ContainerdConfig)
 	add(AllMachines, Private, "the kubelet's config (see kubelet.config)",
 		"/etc/kubernetes/kubelet.yaml", "/etc/kubernetes/kubelet-registration.env", "/etc/kubernetes/credential-providers.yaml")
-	add(APIServers, Private, "the API server", ManifestDir+"/kube-apiserver.yaml",
+	add(APIServers, Private, "the API server", ManifestDir+"/kube-apiserver.yaml", ManifestDir+"/"+StandbyPod+".yaml",
 		"/etc/kubernetes/kube-apiserver/authentication.yaml", "/etc/kubernetes/kube-apiserver/hosts")
 	add(ControlPlane, Private, "the controller manager", ManifestDir+"/kube-controller-manager.yaml")
 	add(ControlPlane, Private, "the scheduler", ManifestDir+"/kube-scheduler.yaml", "/etc/kubernetes/kube-scheduler/config.yaml")
@@ -156,6 +156,12 @@ func UnitName(hook string) string {
 // BalancerPort is where a machine's own balancer listens, on loopback. Only a cloud that lacks a balancer uses it.
 const BalancerPort = 3986
 
+// StandbyPod is the API server that answers, on StandbyPort, while a machine's own is replaced.
+const (
+	StandbyPod  = "kube-apiserver-standby"
+	StandbyPort = 3985
+)
+
 // Port is a TCP port that a program listens on.
 type Port struct {
 	Number int
@@ -167,6 +173,7 @@ type Port struct {
 func Ports() []Port {
 	ports := []Port{
 		{nodeconfig.APIPort, APIServers, "the API server"},
+		{StandbyPort, APIServers, "the API server's standby"},
 		{3987, AllMachines, "nodeup's metrics"},
 		{nodeconfig.ProtokubePort, ControlPlane, "protokube"},
 		{3989, ControlPlane, "protokube's metrics"},

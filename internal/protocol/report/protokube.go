@@ -76,6 +76,8 @@ type Etcd struct {
 	LastBackup time.Time    `json:"lastBackup,omitzero"`
 	// LastQuorum is when this member last served in a quorum, if it has since protokube started.
 	LastQuorum time.Time `json:"lastQuorum,omitzero"`
+	// Borrowed says that the member is on another machine, and that this machine's API server uses it there.
+	Borrowed bool `json:"borrowed,omitempty"`
 	// Room is how many bytes a restore may use on this member's volume, if that is known.
 	Room *int64 `json:"room,omitempty"`
 }

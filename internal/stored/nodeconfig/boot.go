@@ -1,6 +1,8 @@
 package nodeconfig
 
 import (
+	"slices"
+
 	"github.com/keelson/keelson/internal/node/asset"
 	"github.com/keelson/keelson/internal/protocol/iplist"
 )
@@ -32,6 +34,11 @@ type Boot struct {
 	Seeds []asset.Asset `json:"seeds"`
 	// Join is the join file as it was at enrolment, for a machine that cannot reach the store.
 	Join *Join `json:"join,omitempty"`
+}
+
+// Seeds returns those of a config's assets that user-data fetches.
+func Seeds(assets []asset.Asset) []asset.Asset {
+	return slices.DeleteFunc(slices.Clone(assets), func(a asset.Asset) bool { return !a.IsOwn() })
 }
 
 // JoinFile is the name of the Join object under the assets prefix.

@@ -38,6 +38,9 @@ const RollAnnotation = "keelson.dev/roll"
 // MachineAnnotation is the ID of the machine that protokube last saw behind a Node.
 const MachineAnnotation = "keelson.dev/machine"
 
+// DigestLabel is on each static pod that nodeup writes.
+const DigestLabel = "keelson.dev/digest"
+
 // APIName returns the name by which every machine and host-network pod reaches the API.
 // nodeup keeps it in /etc/hosts: loopback where an API server runs, else the cloud's balancer or the machine's own.
 func APIName(cluster string) string { return "api.internal." + cluster }

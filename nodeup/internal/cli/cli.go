@@ -34,7 +34,7 @@ func (a *App) Run(ctx context.Context, args []string) int {
 		Version: buildinfo.Version(), SilenceUsage: true, SilenceErrors: true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
-	root.AddCommand(a.status(), a.plan(), a.pause(), a.resume(), a.render(), a.dump(), a.podLogs(), a.restart(), a.install(), a.run(), a.recover(), a.balance(), a.serveEnrolment())
+	root.AddCommand(a.status(), a.plan(), a.pause(), a.resume(), a.render(), a.dump(), a.podLogs(), a.restart(), a.install(), a.run(), a.recover(), a.balance(), a.bake(), a.serveEnrolment())
 	root.SetArgs(args)
 	root.SetIn(a.In)
 	root.SetOut(a.Out)

@@ -41,6 +41,9 @@ type Input struct {
 	First []string
 	// Requires are the host's settings that come first.
 	Requires []engine.ID
+
+	// providerDir has the credential provider while it is not linked.
+	providerDir string
 }
 
 // Resources declares containerd, runc and the CNI plugins, and then the images.

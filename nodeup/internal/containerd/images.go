@@ -1,19 +1,18 @@
 package containerd
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"time"
 
 	"github.com/containerd/containerd/api/events"
-	"github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/images"
-	"github.com/containerd/containerd/v2/pkg/archive/compression"
+	"github.com/containerd/containerd/v2/defaults"
 	"github.com/containerd/errdefs"
 	"github.com/containerd/typeurl/v2"
 	"github.com/distribution/reference"
-	"github.com/opencontainers/go-digest"
 
 	"github.com/keelson/keelson/internal/engine"
 	"github.com/keelson/keelson/internal/node/asset"
@@ -103,7 +102,6 @@ func (r *Runtime) archive(a asset.Asset, needs []engine.ID) engine.Resource {
 
 func (r *Runtime) image(name, source string, cause report.Cause, needs []engine.ID, get func(context.Context, *connection) error) engine.Resource {
 	id, name := ImageID(name), FullName(name)
-	mark := func(image images.Image) string { return source + " " + image.Target.Digest.String() }
 	apply := func(ctx context.Context, c *connection) error {
 		note, _ := r.host.Owned(id)
 		if err := r.host.Own(id, note); err != nil {
@@ -112,12 +110,7 @@ func (r *Runtime) image(name, source string, cause report.Cause, needs []engine.
 		if err := get(ctx, c); err != nil {
 			return err
 		}
-		image, err := c.ImageService().Get(ctx, name)
-		if err == nil {
-			image.Labels = map[string]string{pinnedLabel: "pinned", sourceLabel: mark(image)}
-			_, err = c.ImageService().Update(ctx, image, "labels."+pinnedLabel, "labels."+sourceLabel)
-		}
-		return err
+		return label(ctx, c, name, source, pinnedLabel, sourceLabel)
 	}
 	return health.Resource(id, cause, append(needs, host.UnitID(Unit)), func(ctx context.Context) (*engine.Change, error) {
 		var image images.Image
@@ -135,7 +128,7 @@ func (r *Runtime) image(name, source string, cause report.Cause, needs []engine.
 			return nil, engine.Transient(health.Waiting(report.ContainerdFailed, "containerd to answer", err))
 		case err != nil:
 			return nil, engine.Transient(report.Because(report.ContainerdFailed, fmt.Errorf("ask containerd: %w", err)))
-		case image.Labels[sourceLabel] != mark(image):
+		case image.Labels[sourceLabel] != mark(source, image):
 			change.Diff = []engine.Field{{Path: "source", From: image.Labels[sourceLabel], To: source}}
 		case image.Labels[pinnedLabel] == "":
 			change.Diff = []engine.Field{{Path: "pinned", From: "false", To: "true"}}
@@ -146,8 +139,15 @@ func (r *Runtime) image(name, source string, cause report.Cause, needs []engine.
 	})
 }
 
-// load imports an archive under the asset's name, whatever it calls itself, and unpacks it so that its first pod need not.
+// load gives an archive's image the asset's name, whatever it calls itself, and unpacks it so that its first pod need not.
 func (r *Runtime) load(ctx context.Context, c *connection, a asset.Asset, snapshotter string) error {
+	name, snapshotter := FullName(a.Name), cmp.Or(snapshotter, defaults.DefaultSnapshotter)
+	// A baked image has only to be pinned.
+	if image, err := c.GetImage(ctx, name); err == nil && image.Labels()[sourceLabel] == mark(a.SHA256, image.Metadata()) {
+		if unpacked, _ := image.IsUnpacked(ctx, snapshotter); unpacked {
+			return nil
+		}
+	}
 	path, err := r.fetcher.Fetch(ctx, a)
 	if err != nil {
 		return host.AssetError(err)
@@ -157,23 +157,34 @@ func (r *Runtime) load(ctx context.Context, c *connection, a asset.Asset, snapsh
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	stream, err := compression.DecompressStream(file)
-	if err != nil {
-		return fmt.Errorf("read %s: %w", a.Name, err)
+	archive, err := readImageArchive(file)
+	if err == nil {
+		err = archive.load(ctx, c, name, snapshotter)
 	}
-	defer func() { _ = stream.Close() }()
-	name := FullName(a.Name)
-	if _, err := c.Import(ctx, stream, client.WithDigestRef(func(digest.Digest) string { return name })); err != nil {
+	if err != nil {
 		return fmt.Errorf("import %s: %w", name, err)
 	}
-	image, err := c.GetImage(ctx, name)
-	if err == nil {
-		err = image.Unpack(ctx, snapshotter)
-	}
-	if err != nil {
-		return fmt.Errorf("unpack %s: %w", name, err)
-	}
 	return nil
+}
+
+// label sets some of our labels on an image.
+func label(ctx context.Context, c *connection, name, source string, keys ...string) error {
+	image, err := c.ImageService().Get(ctx, name)
+	if err != nil {
+		return err
+	}
+	image.Labels = map[string]string{pinnedLabel: "pinned", sourceLabel: mark(source, image)}
+	var fields []string
+	for _, key := range keys {
+		fields = append(fields, "labels."+key)
+	}
+	_, err = c.ImageService().Update(ctx, image, fields...)
+	return err
+}
+
+// mark is the value of an image's sourceLabel.
+func mark(source string, image images.Image) string {
+	return source + " " + image.Target.Digest.String()
 }
 
 // unpin leaves an image to the kubelet's garbage collection, since a pod may still use it.

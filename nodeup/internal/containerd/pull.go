@@ -2,6 +2,7 @@ package containerd
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -32,23 +34,31 @@ func (r *Runtime) pull(ctx context.Context, c *connection, in Input, named refer
 	if image, err := c.ImageService().Get(ctx, name); err == nil && (known == "" || known == image.Target.Digest.String()) {
 		return nil
 	}
-	login, err := credentialFor(in.DockerConfig, named.Name())
-	if err != nil {
+	if err := r.pullNow(ctx, c, in, named); err != nil {
 		return err
-	}
-	var providerErr error // It matters only if the pull fails: the image may be public.
-	if provider := in.providerFor(named); provider != nil && login == (credential{}) {
-		login, providerErr = r.askProvider(ctx, provider, in.Proxy, named.Name())
-	}
-	auth := &cri.AuthConfig{Auth: login.basic(), IdentityToken: login.IdentityToken}
-	if _, err := c.images.PullImage(ctx, &cri.PullImageRequest{Image: &cri.ImageSpec{Image: name}, Auth: auth}); err != nil {
-		return errors.Join(fmt.Errorf("pull %s: %w", name, err), providerErr)
 	}
 	image, err := c.ImageService().Get(ctx, name)
 	if err != nil {
 		return err
 	}
 	return r.host.Own(ImageID(name), image.Target.Digest.String())
+}
+
+func (r *Runtime) pullNow(ctx context.Context, c *connection, in Input, named reference.Named) error {
+	name := named.String()
+	login, err := credentialFor(in.DockerConfig, named.Name())
+	if err != nil {
+		return err
+	}
+	var providerErr error // It matters only if the pull fails: the image may be public.
+	if provider := in.providerFor(named); provider != nil && login == (credential{}) {
+		login, providerErr = r.askProvider(ctx, provider, in, named.Name())
+	}
+	auth := &cri.AuthConfig{Auth: login.basic(), IdentityToken: login.IdentityToken}
+	if _, err := c.images.PullImage(ctx, &cri.PullImageRequest{Image: &cri.ImageSpec{Image: name}, Auth: auth}); err != nil {
+		return errors.Join(fmt.Errorf("pull %s: %w", name, err), providerErr)
+	}
+	return nil
 }
 
 // providerFor returns the kubelet's credential provider, if it is for the image's registry.
@@ -62,7 +72,7 @@ func (in Input) providerFor(named reference.Named) *nodeconfig.CredentialProvide
 }
 
 // askProvider runs a credential provider as the kubelet would.
-func (r *Runtime) askProvider(ctx context.Context, provider *nodeconfig.CredentialProvider, proxy map[string]string, repository string) (credential, error) {
+func (r *Runtime) askProvider(ctx context.Context, provider *nodeconfig.CredentialProvider, in Input, repository string) (credential, error) {
 	ctx, cancel := context.WithTimeout(ctx, providerTimeout)
 	defer cancel()
 	request, _ := json.Marshal(map[string]string{ // Strings always encode.
@@ -70,9 +80,10 @@ func (r *Runtime) askProvider(ctx context.Context, provider *nodeconfig.Credenti
 	})
 	var stdout bytes.Buffer
 	var stderr strings.Builder
-	cmd := exec.CommandContext(ctx, r.host.Path(layout.Program(provider.Name)), provider.Args...) //nolint:gosec // It is a verified asset.
+	program := filepath.Join(cmp.Or(in.providerDir, r.host.Path(layout.BinDir)), provider.Name)
+	cmd := exec.CommandContext(ctx, program, provider.Args...) //nolint:gosec // It is a verified asset.
 	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Environ(), bytes.NewReader(request), &stdout, &stderr
-	for _, env := range []map[string]string{proxy, provider.Env} {
+	for _, env := range []map[string]string{in.Proxy, provider.Env} {
 		for name, value := range env {
 			cmd.Env = append(cmd.Env, name+"="+value)
 		}

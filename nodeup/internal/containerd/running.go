@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"path"
 	"path/filepath"
+	"slices"
 
 	"github.com/blang/semver/v4"
 	"github.com/containerd/containerd/v2/defaults"
@@ -95,6 +96,22 @@ func (r *Runtime) SystemPods(ctx context.Context) (pods []Pod, err error) {
 		return err
 	})
 	return pods, err
+}
+
+// Running reports whether a container of the pods with a label may still run, also in a pod that is being stopped.
+func (r *Runtime) Running(ctx context.Context, label, value string) (running bool, err error) {
+	err = r.call(ctx, askTimeout, func(ctx context.Context, c *connection) error {
+		pods, err := c.runtime.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: &cri.PodSandboxFilter{LabelSelector: map[string]string{label: value}}})
+		for _, pod := range pods.GetItems() {
+			list, err := c.runtime.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{PodSandboxId: pod.GetId()}})
+			if err != nil {
+				return err
+			}
+			running = running || slices.ContainsFunc(list.GetContainers(), func(c *cri.Container) bool { return c.GetState() != cri.ContainerState_CONTAINER_EXITED })
+		}
+		return err
+	})
+	return running, err
 }
 
 // Processes returns the process ID of each running container of the pods with a label.

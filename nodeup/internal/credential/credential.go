@@ -63,7 +63,7 @@ func key(ref nodeconfig.SecretRef) string { return ref.Name + "/" + ref.ID }
 
 // Rendering returns what the services of a config are rendered with.
 func (s *Set) Rendering(config *nodeconfig.Config) layout.Credentials {
-	out := layout.Credentials{Stamps: map[layout.Consumer]string{}}
+	out := layout.Credentials{Stamps: map[layout.Consumer]string{}, Restores: s.Trust.Restores}
 	for _, consumer := range consumers(config) {
 		out.Stamps[consumer] = s.stamp(config, consumer)
 	}

@@ -70,7 +70,7 @@ func (e Endpoint) Get(ctx context.Context) ([]byte, error) {
 		request.Header.Set("Authorization", "Bearer "+e.Token)
 	}
 	client := http.Client{Timeout: probeTimeout, Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}
-	if request.URL.Hostname() == "127.0.0.1" {
+	if strings.HasPrefix(request.URL.Hostname(), "127.0.0.") {
 		client.Timeout = ownTimeout
 	}
 	response, err := client.Do(request)

@@ -78,6 +78,8 @@ type Credentials struct {
 	// Stamps change when a consumer must restart to use new credentials. A static pod carries its own
 	// in an annotation.
 	Stamps map[Consumer]string
+	// Restores grows with each restore of etcd.
+	Restores int
 	// DockerConfig is the secret that Containerd.Credentials names.
 	DockerConfig []byte
 }

@@ -1,12 +1,14 @@
 // Package layout names the paths on a machine that both the agent and the rendered services know.
 package layout
 
+import "github.com/keelson/keelson/internal/node/asset"
+
 // Where programs and the agent's own state are.
 const (
 	// BinDir holds the links to installed programs.
 	BinDir = "/usr/local/bin"
 	// AssetDir is the directory of the asset fetcher.
-	AssetDir = "/var/lib/keelson/assets"
+	AssetDir = asset.NodeupDir
 	// StateDir is nodeup's alone.
 	StateDir = "/var/lib/keelson/nodeup"
 	// Socket is where the running agent answers root.

@@ -124,9 +124,7 @@ func forwardPort(port PortMapping, pod netip.Addr) ([]expr.Any, error) {
 	if pod.Is6() { // Translated, a call to ::1 would get no answer at all.
 		exprs = append(exprs, matchAddress(Destination, expr.CmpOpNeq, netip.PrefixFrom(netip.IPv6Loopback(), pod.BitLen()))...)
 	}
-	return append(exprs,
-		&expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true},
-		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: binary.NativeEndian.AppendUint32(nil, unix.RTN_LOCAL)},
+	return append(slices.Concat(exprs, matchLocal()),
 		&expr.Immediate{Register: 1, Data: pod.AsSlice()},
 		&expr.Immediate{Register: 2, Data: binary.BigEndian.AppendUint16(nil, port.ContainerPort)},
 		&expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(familyOf(pod).table), RegAddrMin: 1, RegProtoMin: 2},

@@ -41,6 +41,8 @@ type Input struct {
 	Facts  facts.Facts
 	// Node and Address are the machine's own. The tunnel runs over IPv4, whichever families it carries.
 	Node, Address string
+	// API is an address at which the API answers, if one is known.
+	API netip.Addr
 	// Routes is the whole table, or nil if none has ever arrived.
 	Routes []wire.Route
 	// BeforePods are other resources that the CNI config waits for.
@@ -67,7 +69,7 @@ func (n *Network) Watch(ctx context.Context, wake func(...engine.ID)) error {
 
 // Resources declares the table and, on the built-in network, the links, routes and CNI config.
 func (n *Network) Resources(in Input) ([]engine.Resource, error) {
-	tables, err := tablesFor(in.Config)
+	tables, err := tablesFor(in.Config, in.API)
 	if err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -63,6 +64,25 @@ func TestAServiceIsRefusedUntilItIsTranslated(t *testing.T) {
 	node.sh("nft add table ip proxy '{ chain in { type nat hook prerouting priority dstnat; ip daddr 100.64.0.1 tcp dport 443 dnat to 100.96.2.2:80; }; }'")
 	if _, err := pod.seenBy(service); err != nil {
 		t.Errorf("after kube-proxy: %v", err)
+	}
+}
+
+func TestTheAPIIsReachedBeforeKubeProxyAndThenThroughIt(t *testing.T) {
+	cloud, node, pod := twoNodes(t)
+	cloud.servePort(444)
+	node.sh("ip link set lo up")
+	node.in.API = netip.MustParseAddr(node.in.Address)
+	node.servePort(443)
+	node.pass()
+	if changes := node.pass(); len(changes) > 0 {
+		t.Errorf("a second pass changes %v", changes)
+	}
+	if port, err := pod.seenBy("100.64.0.1:443"); port != "443" {
+		t.Errorf("before kube-proxy: %q, %v", port, err)
+	}
+	node.sh("nft add table ip proxy '{ chain in { type nat hook prerouting priority dstnat; ip daddr 100.64.0.1 tcp dport 443 dnat to 192.0.2.2:444; }; }'")
+	if port, err := pod.seenBy("100.64.0.1:443"); port != "444" {
+		t.Errorf("after kube-proxy: %q, %v", port, err)
 	}
 }
 

@@ -49,13 +49,13 @@ type rule struct {
 }
 
 // tablesFor returns the chains of our table in each family. A cluster without IPv6 has no table of that family.
-func tablesFor(config nodeconfig.Network) (tables []table, err error) {
+func tablesFor(config nodeconfig.Network, api netip.Addr) (tables []table, err error) {
 	families := []family{ipv4()}
 	if config.HasIPv6() {
 		families = append(families, ipv6())
 	}
 	for _, f := range families {
-		chains, err := f.chainsFor(config)
+		chains, err := f.chainsFor(config, api)
 		if err != nil {
 			return nil, err
 		}
@@ -66,7 +66,7 @@ func tablesFor(config nodeconfig.Network) (tables []table, err error) {
 
 // chainsFor returns the rules that keep pods from blocked addresses and, on the built-in network,
 // masquerade them and refuse what they send to a Service that kube-proxy does not know yet.
-func (f family) chainsFor(config nodeconfig.Network) ([]chain, error) {
+func (f family) chainsFor(config nodeconfig.Network, api netip.Addr) ([]chain, error) {
 	forward := chain{Chain: nftables.Chain{Name: "forward", Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookForward, Priority: nftables.ChainPriorityMangle}}
 	for _, text := range config.Blocked {
 		blocked, err := netip.ParsePrefix(text)
@@ -89,7 +89,21 @@ func (f family) chainsFor(config nodeconfig.Network) ([]chain, error) {
 	if !config.Delegated {
 		nat.rules, err = f.masquerade(config)
 	}
-	return []chain{forward, nat}, err
+	chains := []chain{forward, nat}
+	if api.IsValid() && familyOf(api) == f && config.Families()[0] == f.Family {
+		chains = append(chains, earlyAPI(services.Addr().Next(), api))
+	}
+	return chains, err
+}
+
+// earlyAPI leads pods to the API until kube-proxy does, whose rules come first. CoreDNS would otherwise start with a back-off.
+func earlyAPI(service, api netip.Addr) chain {
+	return chain{
+		nftables.Chain{Name: "prerouting", Type: nftables.ChainTypeNAT, Hooknum: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityRef(*nftables.ChainPriorityNATDest + 10)},
+		[]rule{{"the Service kubernetes, before kube-proxy knows it", slices.Concat(
+			matchTCP(netip.AddrPortFrom(service, nodeconfig.APIPort)), translateTo(netip.AddrPortFrom(api, nodeconfig.APIPort)),
+		)}},
+	}
 }
 
 // masquerade takes a nonMasqueradeCIDR of ::/0 only as the choice of IPv6: the machines' network has no route back to a pod.

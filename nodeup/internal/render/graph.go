@@ -172,7 +172,8 @@ func (g *graph) addPods() {
 		return
 	}
 	api, others := g.pods[0], g.pods[1:]
-	g.add(api.Resources(g.host, g.add(g.gates.Resource(health.Gate{
+	around := staticpod.Surroundings{Host: g.host, Runtime: g.runtime, Detours: g.network, Provisional: g.in.Provisional}
+	g.add(api.Resources(around, g.add(g.gates.Resource(health.Gate{
 		ID: "gate/etcd", For: "etcd", Cause: report.EtcdNotFormed, Requires: []engine.ID{layout.APIServer.ID()},
 		Probe: func(ctx context.Context) error { return api.ProbeEtcd(ctx, g.host) }, Passed: func() bool { return g.made(api.ID()) },
 	}))...)...)
@@ -182,13 +183,13 @@ func (g *graph) addPods() {
 		if !g.made(pod.ID()) {
 			needs = slices.Concat(restart, g.add(g.gates.Resource(health.Gate{
 				ID: engine.ID("gate/" + pod.Name), For: "the API server", Cause: report.APIServerFailed, Requires: []engine.ID{api.ID(), pod.Name.ID()},
-				Probe: func(ctx context.Context) error { return api.ProbeAccess(ctx, g.host, pod.Name) }, Passed: func() bool { return g.made(pod.ID()) },
+				Probe: func(ctx context.Context) error { return api.ProbeAccess(ctx, g.host, pod) }, Passed: func() bool { return g.made(pod.ID()) },
 			})))
 			if pod.Name == layout.Scheduler { // The first pods that it places here must find their images.
 				needs = append(needs, g.images...)
 			}
 		}
-		g.add(pod.Resources(g.host, needs...)...)
+		g.add(pod.Resources(around, needs...)...)
 	}
 }
 

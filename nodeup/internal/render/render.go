@@ -47,8 +47,10 @@ type Input struct {
 	LastGood *nodeconfig.Config
 	// Upgrading is set while the config's version of Kubernetes is not the last good one.
 	Upgrading bool
-	Facts     facts.Facts
-	Self      cloud.Machine
+	// Provisional is set while the machine would go back to LastGood if the config failed.
+	Provisional bool
+	Facts       facts.Facts
+	Self        cloud.Machine
 	// Balancer is the balancer's internal address or name.
 	Balancer string
 	// ControlPlane holds the addresses to use in place of Balancer, on a cloud without one.
@@ -68,8 +70,13 @@ func (in Input) system() system.Input {
 }
 
 func (in Input) network() network.Input {
+	api := in.Balancer // On a cloud without one it is the first control-plane machine.
+	if in.Config.Control != nil {
+		api = in.Self.Address
+	}
+	address, _ := netip.ParseAddr(api) // A balancer that has only a name is of no use to a rule.
 	return network.Input{
-		Config: in.Config.Network, Host: in.Config.Host, Facts: in.Facts,
+		API: address, Config: in.Config.Network, Host: in.Config.Host, Facts: in.Facts,
 		Node: in.Self.Node, Address: cmp.Or(iplist.V4.In(in.Self.Addresses()), in.Self.Address), Routes: in.Routes, BeforePods: in.BeforePods,
 	}
 }
@@ -77,7 +84,9 @@ func (in Input) network() network.Input {
 func (in Input) pods() ([]*staticpod.Pod, error) {
 	// The API server refuses to advertise an address of another family than the primary one.
 	address := in.Config.Network.NodeAddresses(in.Self.Addresses())[0]
-	return staticpod.Pods(staticpod.Input{Config: in.Config, Address: address, Stamps: in.Credentials.Stamps, Proxy: in.system().Proxy()})
+	return staticpod.Pods(staticpod.Input{
+		Config: in.Config, Address: address, Stamps: in.Credentials.Stamps, Restores: in.Credentials.Restores, Proxy: in.system().Proxy(),
+	})
 }
 
 // Machine holds what outlives one config: connections, caches and open gates.

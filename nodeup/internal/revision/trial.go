@@ -97,6 +97,11 @@ func (s State) excuses(fault Fault) bool {
 	return present && fault.Kind != Overridden && (before != Waiting || fault.Kind != Crashing)
 }
 
+// MayGoBack reports whether a fault of the applied revision would still undo it.
+func (s State) MayGoBack() bool {
+	return s.Trial.Open && !s.Trial.Final && s.LastGood.Config != nil && !s.blamed()
+}
+
 func (s State) blamed() bool {
 	return s.Failure != nil && s.Failure.Revision == s.Applied.Number && s.Failure.Attempt == s.Trial.Attempt
 }

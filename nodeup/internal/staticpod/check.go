@@ -15,7 +15,6 @@ import (
 	"github.com/keelson/keelson/internal/protocol/report"
 	"github.com/keelson/keelson/internal/protocol/wire"
 	"github.com/keelson/keelson/internal/stored/nodeconfig"
-	"github.com/keelson/keelson/nodeup/internal/containerd"
 	"github.com/keelson/keelson/nodeup/internal/health"
 	"github.com/keelson/keelson/nodeup/internal/layout"
 	"github.com/keelson/keelson/nodeup/internal/overlay"
@@ -66,28 +65,36 @@ func (p *Pod) Probe(ctx context.Context, h *host.Host) error {
 // probeAsClient reports whether the API server is ready where its clients look for it, whatever its flags say.
 func (p *Pod) probeAsClient(ctx context.Context, h *host.Host) error {
 	for _, address := range p.expectedAt {
-		err := health.Endpoint{
-			URL: "https://" + address + "/readyz", ServerName: p.serverName,
-			Pair: h.Path(layout.Kubelet.Pair(wire.CertKubelet)), CA: h.Path(layout.Kubelet.Bundle(pki.Kubernetes)),
-		}.Probe(ctx)
-		if err != nil {
+		if err := p.asClient(h, address).Probe(ctx); err != nil {
 			return fmt.Errorf("its clients cannot use it at %s: %w", address, err)
 		}
 	}
 	return nil
 }
 
-// ProbeAccess reports whether this API server lets a component read its lease. One that is refused waits seconds to ask again.
-func (p *Pod) ProbeAccess(ctx context.Context, h *host.Host, component layout.Consumer) error {
+func (p *Pod) asClient(h *host.Host, address string) health.Endpoint {
 	return health.Endpoint{
-		URL:  "https://" + net.JoinHostPort(p.address(), strconv.Itoa(p.port)) + "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/" + string(component),
-		Pair: h.Path(component.Pair(string(component))), CA: h.Path(component.Bundle(pki.Kubernetes)),
-	}.Admits(ctx)
+		URL: "https://" + address + "/readyz", ServerName: p.serverName,
+		Pair: h.Path(layout.Kubelet.Pair(wire.CertKubelet)), CA: h.Path(layout.Kubelet.Bundle(pki.Kubernetes)),
+	}
+}
+
+// ProbeAccess reports whether this API server lets a component read its lease. One that is refused waits seconds to ask again.
+func (p *Pod) ProbeAccess(ctx context.Context, h *host.Host, component *Pod) error {
+	return component.leaseOf(h, net.JoinHostPort(p.address(), strconv.Itoa(p.port))).Admits(ctx)
+}
+
+// leaseOf returns the lease that elects this component's leader, at an API server.
+func (p *Pod) leaseOf(h *host.Host, server string) health.Endpoint {
+	return health.Endpoint{
+		URL:  "https://" + server + "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/" + string(p.Name),
+		Pair: h.Path(p.Name.Pair(string(p.Name))), CA: h.Path(p.Name.Bundle(pki.Kubernetes)),
+	}
 }
 
 // Checks returns the health of each pod. Only the pod of the current manifest counts, and a pod is not
 // blamed while what it depends on is down: etcd for the API server, and the API server for the others.
-func Checks(ctx context.Context, h *host.Host, runtime *containerd.Runtime, pods []*Pod) []health.Check {
+func Checks(ctx context.Context, h *host.Host, runtime Runtime, pods []*Pod) []health.Check {
 	checks := make([]health.Check, len(pods))
 	for i, p := range pods {
 		cause := report.ComponentFailed
@@ -116,13 +123,19 @@ func (p *Pod) usesOurEtcd() bool {
 }
 
 // check also reports whether the program refused its command line, which no outage explains.
-func (p *Pod) check(ctx context.Context, h *host.Host, runtime *containerd.Runtime, cause report.Cause) (check health.Check, rejected bool) {
+func (p *Pod) check(ctx context.Context, h *host.Host, runtime Runtime, cause report.Cause) (check health.Check, rejected bool) {
 	check.Name = string(p.Name)
 	run, err := runtime.LatestRun(ctx, digestLabel, p.digest)
 	switch {
 	case err != nil:
 		check.Err = health.Waiting(report.ContainerdFailed, "containerd", err)
 	case run == nil:
+		// Until the manifest is replaced, only the standby runs the new settings, and its faults are theirs.
+		if p.standby != nil {
+			if check, rejected = p.standby.check(ctx, h, runtime, cause); check.Err != nil {
+				return check, rejected
+			}
+		}
 		check.Err = health.Waiting(cause, "the kubelet to start "+check.Name, nil)
 	case !run.Running && strings.Contains(strings.ToLower(run.Words), "leaderelection lost"):
 		// A leader exits by design when its API server restarts, so two changes within a minute look like a crash loop.

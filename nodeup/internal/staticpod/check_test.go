@@ -65,3 +65,22 @@ func writeCredentials(t *testing.T, h *host.Host, pair tls.Certificate) {
 		t.Fatal(err)
 	}
 }
+
+func TestTheStandbySharesNothingWithItsServer(t *testing.T) {
+	server := nodeconfig.Component{
+		Flags: nodeconfig.Flags{"audit-log-path": {"/var/log/audit.log"}}, Requests: map[string]string{"cpu": "2"}, Annotations: map[string]string{"dns": "api"},
+	}
+	pods, err := Pods(Input{Address: "192.0.2.5", Config: &nodeconfig.Config{Control: &nodeconfig.Control{APIServer: server}}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	own, standby := string(pods[0].manifest.Content), string(pods[0].standby.manifest.Content)
+	for _, text := range []string{"--secure-port=443", "--audit-log-path=/var/log/audit.log", "name: kube-apiserver\n", `cpu: "2"`, "dns: api"} {
+		if !strings.Contains(own, text) || strings.Contains(standby, text) {
+			t.Errorf("%q must be in the server's manifest alone", text)
+		}
+	}
+	if !strings.Contains(standby, "--endpoint-reconciler-type=none") || !strings.Contains(standby, "=/var/log/audit-standby.log") {
+		t.Errorf("the standby's manifest is:\n%s", standby)
+	}
+}

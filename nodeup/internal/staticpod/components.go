@@ -16,8 +16,8 @@ func prepareAPIServer(p *Pod, in Input, component nodeconfig.Component) error {
 	own := map[string]string{
 		"advertise-address": in.Address,
 		"secure-port":       strconv.Itoa(nodeconfig.APIPort),
-		// Without this a server that is told to stop waits a minute for its watches, and holds the port.
-		"shutdown-send-retry-after": "true",
+		// Without this a server that is told to stop waits a minute for its watches.
+		"shutdown-watch-termination-grace-period": "1s",
 
 		"client-ca-file":                              c.Bundle(pki.Kubernetes),
 		"tls-cert-file":                               c.Pair(wire.CertAPIServer),
@@ -41,6 +41,9 @@ func prepareAPIServer(p *Pod, in Input, component nodeconfig.Component) error {
 	// This machine's own services call loopback. The balancer and the Service kubernetes call the machine's address.
 	p.expectedAt = []string{net.JoinHostPort("127.0.0.1", own["secure-port"]), net.JoinHostPort(in.Address, own["secure-port"])}
 	p.serverName = nodeconfig.APIName(in.Config.Cluster)
+	if in.Restores > 0 {
+		p.restores = strconv.Itoa(in.Restores)
+	}
 	p.flags = overlay.Flags(own, component.Flags)
 	// The spec's keys verify tokens besides the cluster's own.
 	const keys = "service-account-key-file"

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/keelson/keelson/internal/stored/nodeconfig"
 	"github.com/keelson/keelson/nodeup/internal/layout"
@@ -31,12 +32,15 @@ type podSpec struct {
 	HostNetwork       bool        `json:"hostNetwork"`
 	Priority          int         `json:"priority"`
 	PriorityClassName string      `json:"priorityClassName"`
+	GraceSeconds      int         `json:"terminationGracePeriodSeconds,omitempty"`
 	SecurityContext   security    `json:"securityContext"`
 	Containers        []container `json:"containers"`
 	Volumes           []volume    `json:"volumes"`
 }
 
 type security struct {
+	RunAsUser      *int `json:"runAsUser,omitempty"`
+	RunAsGroup     int  `json:"runAsGroup,omitempty"`
 	SeccompProfile struct {
 		Type string `json:"type"`
 	} `json:"seccompProfile"`
@@ -87,9 +91,9 @@ const nodeCritical = 2000001000
 var literal = strings.NewReplacer("$", "$$")
 
 func (p *Pod) newManifest(args []string, env map[string]string, component nodeconfig.Component) manifest {
-	name := string(p.Name)
+	name := p.podName
 	c := container{
-		Name: name, Image: p.Image, ImagePullPolicy: "IfNotPresent", Command: []string{name},
+		Name: name, Image: p.Image, ImagePullPolicy: "IfNotPresent", Command: []string{string(p.Name)},
 		Resources: resources{Requests: component.Requests, Limits: component.Limits},
 	}
 	for _, arg := range args {
@@ -114,6 +118,15 @@ func (p *Pod) newManifest(args []string, env map[string]string, component nodeco
 	}
 	spec.Containers = []container{c}
 	labels := map[string]string{"k8s-app": name, "component": name, "tier": "control-plane"}
+	if p.Name == layout.APIServer {
+		spec.SecurityContext.RunAsUser, spec.SecurityContext.RunAsGroup = new(0), serverGroup
+		// A stream, such as that of a followed log, would keep the old server for all of the default 30 seconds.
+		delay, _ := time.ParseDuration(overlay.Value(p.flags, "shutdown-delay-duration", "")) // The server names a bad value.
+		spec.GraceSeconds = 10 + int(delay.Seconds())
+	}
+	if p.restores != "" {
+		labels[restoresLabel] = p.restores
+	}
 	return manifest{APIVersion: "v1", Kind: "Pod", Metadata: metadata{Name: name, Namespace: "kube-system", Labels: labels, Annotations: component.Annotations}, Spec: spec}
 }
 

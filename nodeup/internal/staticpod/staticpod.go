@@ -2,9 +2,11 @@
 package staticpod
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,14 +17,43 @@ import (
 	"github.com/keelson/keelson/internal/node/host"
 	"github.com/keelson/keelson/internal/stored/nodeconfig"
 	"github.com/keelson/keelson/nodeup/internal/containerd"
+	"github.com/keelson/keelson/nodeup/internal/health"
 	"github.com/keelson/keelson/nodeup/internal/kubelet"
 	"github.com/keelson/keelson/nodeup/internal/layout"
+	"github.com/keelson/keelson/nodeup/internal/network"
 	"github.com/keelson/keelson/nodeup/internal/overlay"
 )
 
 // digestLabel stands for the manifest and for every file that the pod reads only when it starts.
 // A new value makes the kubelet replace the pod, and tells a check which pod is the current one.
-const digestLabel = "keelson.dev/digest"
+const digestLabel = nodeconfig.DigestLabel
+
+// restoresLabel counts etcd's restores before an API server's start, if there were any.
+const restoresLabel = "keelson.dev/restores"
+
+// Runtime is what runs the pods. containerd.Runtime describes the methods.
+type Runtime interface {
+	LatestRun(ctx context.Context, label, value string) (*containerd.Run, error)
+	Running(ctx context.Context, label, value string) (bool, error)
+	Processes(ctx context.Context, label, value string) ([]int, error)
+}
+
+// Surroundings are what replacing a pod takes.
+type Surroundings struct {
+	Host    *host.Host
+	Runtime Runtime
+	Detours Detours
+	// Provisional says that the revision in force is undone if it fails.
+	Provisional bool
+}
+
+// stored returns the labels of the manifest that is at a pod's path now, and that file, which is nil if there is none.
+func (s Surroundings) stored(p *Pod) (labels map[string]string, file os.FileInfo) {
+	var m struct{ Metadata metadata }
+	content, info := health.ReadConfig(s.Host.Path(p.manifest.Path))
+	_ = yaml.Unmarshal(content, &m) // What does not parse has no labels.
+	return m.Metadata.Labels, info
+}
 
 // Input is what the static pods of one machine follow from.
 type Input struct {
@@ -30,6 +61,8 @@ type Input struct {
 	// Address is the machine's own.
 	Address string
 	Stamps  map[layout.Consumer]string
+	// Restores grows with each restore of etcd.
+	Restores int
 	// Proxy holds the proxy's variables, if there is one.
 	Proxy map[string]string
 }
@@ -39,6 +72,7 @@ type Pod struct {
 	Name  layout.Consumer
 	Image string
 
+	podName  string
 	flags    nodeconfig.Flags
 	port     int
 	files    []host.File // written for it
@@ -50,6 +84,10 @@ type Pod struct {
 	// expectedAt holds the addresses at which clients call an API server, and serverName the name that they verify.
 	expectedAt []string
 	serverName string
+	// standby answers for an API server while that is replaced, and detour leads to it.
+	standby  *Pod
+	detour   network.Detour
+	restores string
 }
 
 // Pods renders the pods of a config, the API server first. A worker has none.
@@ -71,10 +109,13 @@ func Pods(in Input) ([]*Pod, error) {
 		if c.component == nil {
 			continue
 		}
-		pod := &Pod{Name: c.name, Image: c.component.Image, followsHosts: in.Config.Role == nodeconfig.APIServer}
+		pod := &Pod{Name: c.name, podName: string(c.name), Image: c.component.Image, followsHosts: in.Config.Role == nodeconfig.APIServer}
 		err := c.prepare(pod, in, *c.component)
 		if err == nil {
 			err = pod.render(in, *c.component)
+		}
+		if err == nil && c.name == layout.APIServer {
+			err = pod.renderStandby(in, *c.component)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", c.name, err)
@@ -88,9 +129,9 @@ func Pods(in Input) ([]*Pod, error) {
 func (p *Pod) ID() engine.ID { return host.FileID(p.manifest.Path) }
 
 // Resources declares the pod's files. Its manifest is written only after all that it reads, and after needs.
-func (p *Pod) Resources(h *host.Host, needs ...engine.ID) []engine.Resource {
+func (p *Pod) Resources(s Surroundings, needs ...engine.ID) []engine.Resource {
 	var resources []engine.Resource
-	manifest := p.manifest
+	h, manifest := s.Host, p.manifest
 	manifest.Requires = append(slices.Clone(needs), p.Name.ID(), containerd.ImageID(p.Image), host.DirID(kubelet.ManifestDir))
 	for _, file := range p.files {
 		resources, manifest.Requires = append(resources, h.File(file)), append(manifest.Requires, host.FileID(file.Path))
@@ -102,7 +143,33 @@ func (p *Pod) Resources(h *host.Host, needs ...engine.ID) []engine.Resource {
 	for _, file := range p.assets {
 		manifest.Requires = append(manifest.Requires, host.FileID(file.Path))
 	}
-	return append(resources, h.File(manifest))
+	return append(resources, manifestFile{h.File(manifest), manifest, func(change *engine.Change) *engine.Change {
+		switch {
+		case p.standby != nil:
+			return handover{Surroundings: s, pod: p}.plan(change)
+		case p.Name == layout.ControllerManager:
+			return s.releasing(p, change)
+		}
+		return change
+	}})
+}
+
+// manifestFile is a manifest whose change takes more than a write.
+type manifestFile struct {
+	engine.Resource
+	file host.File
+	wrap func(*engine.Change) *engine.Change
+}
+
+func (m manifestFile) Files() []host.File { return []host.File{m.file} }
+func (m manifestFile) Paths() []string    { return []string{m.file.Path} }
+
+func (m manifestFile) Plan(ctx context.Context) (*engine.Change, error) {
+	change, err := m.Resource.Plan(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return m.wrap(change), nil
 }
 
 // addFile gives the pod a file of its own, and returns the path.
@@ -139,7 +206,7 @@ func (p *Pod) render(in Input, component nodeconfig.Component) error {
 	}
 	p.digest = fmt.Sprintf("%x", sum.Sum(nil)[:16])
 	m.Metadata.Labels[digestLabel] = p.digest
-	p.manifest = host.File{Path: kubelet.ManifestDir + "/" + string(p.Name) + ".yaml", Mode: 0o600, Secret: len(env) > 0}
+	p.manifest = host.File{Path: kubelet.ManifestDir + "/" + p.podName + ".yaml", Mode: 0o600, Secret: len(env) > 0}
 	p.manifest.Content, err = yaml.Marshal(m)
 	return err
 }

@@ -119,7 +119,11 @@ func New(ctx context.Context, opts Options) (*Daemon, error) {
 		return nil, err
 	}
 	d.inputs.Store(&etcd.Inputs{})
-	d.etcd = opts.Etcd(func() etcd.Inputs { return *d.inputs.Load() })
+	d.etcd = opts.Etcd(func() etcd.Inputs {
+		in := *d.inputs.Load()
+		in.APIVersion = d.api.Version
+		return in
+	})
 	d.mirror = mirror.New(ctx, opts.UID, opts.State, d.disk, d.problems)
 	d.roster = roster.New(ctx, opts.State, d.disk, d.problems)
 	d.election = &lease.Election{Lease: opts.State.Leader(), Self: opts.Self.ID, Problems: d.problems}

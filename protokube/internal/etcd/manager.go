@@ -59,6 +59,8 @@ type Inputs struct {
 	Config *nodeconfig.Config
 	// Directories are the volumes of the stored outputs that are not disks.
 	Directories []cloud.Volume
+	// APIVersion, if set, asks the API server at a machine's address.
+	APIVersion func(ctx context.Context, address string) (string, error)
 }
 
 // Status is the manager's part of protokube's report.

@@ -37,6 +37,7 @@ type member struct {
 	dir, mount    string
 	backups       *backup.Scheduler
 	wake, refresh wait.Trigger
+	loan          loan
 
 	tls          atomic.Pointer[tls.Config]
 	certificates atomic.Pointer[[]report.Certificate]
@@ -111,6 +112,7 @@ func (m *member) published(in Inputs) (state.EtcdCluster, []string) {
 func (m *member) run(ctx context.Context) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
+	defer m.loan.close()
 	m.removeCopies()
 	wg.Go(func() {
 		for wait.For(ctx, m.refresh, restPeriod) {
@@ -149,7 +151,7 @@ func (m *member) run(ctx context.Context) {
 			m.manager.cloud.hurry.Fire()
 			m.manager.permits.hurry.Fire()
 			// On a slow machine, passes back to back would starve the etcd that they wait for.
-			wait.For(ctx, m.wake, max(pace(since), min(time.Since(began), restPeriod)))
+			wait.For(ctx, m.wake, max(pace(m.loan.waitingSince(since)), min(time.Since(began), restPeriod)))
 		}
 	}
 }

@@ -125,6 +125,7 @@ func (p *pass) observe(ctx context.Context) error {
 	}()
 	err := p.openVolume(ctx)
 	<-fetched
+	p.borrow(ctx, err == nil)
 	if err != nil {
 		return errors.Join(err, p.refreshFiles(&identity{}))
 	}

@@ -96,6 +96,7 @@ func (m *member) healthyMembers() (n int) {
 func (p *pass) publish(todo step, err error) report.Etcd {
 	s := p.now
 	e := report.Etcd{Cluster: p.cluster, Member: p.want.Name, Generation: s.disk.Generation, Step: todo.says, LastQuorum: p.lastQuorum, Room: p.room()}
+	e.Borrowed = p.loan.isOpen()
 	if err != nil {
 		e.Step = err.Error()
 	} else if todo.action == backUp {

@@ -3,11 +3,14 @@ package node
 import (
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"net"
 	"net/http"
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
 	"github.com/keelson/keelson/internal/protocol/pki"
@@ -82,4 +85,21 @@ func (a *API) dial(ctx context.Context, network, address string) (net.Conn, erro
 		}
 	}
 	return nil, err
+}
+
+// Version returns that of the API server on a machine or, if that one refuses connections, of a peer's.
+func (a *API) Version(ctx context.Context, machine string) (string, error) {
+	_, port, _ := net.SplitHostPort(a.address)
+	config := a.Config()
+	config.Host = "https://" + net.JoinHostPort(machine, port)
+	client, err := discovery.NewDiscoveryClientForConfig(config)
+	if err != nil {
+		return "", err
+	}
+	body, err := client.RESTClient().Get().AbsPath("/version").DoRaw(ctx)
+	var info version.Info
+	if err == nil {
+		err = json.Unmarshal(body, &info)
+	}
+	return info.GitVersion, err
 }

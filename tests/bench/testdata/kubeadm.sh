@@ -1,6 +1,7 @@
 # User-data that makes a kubeadm cluster as quickly as kubeadm's own settings allow. The benchmark sets index
 # (0 is the control plane), files, version, coredns and pause. Downloads and imports run in parallel and are
 # not verified; workers start to join at once; and the pod network is complete before the kubelet starts.
+# With part=install it only installs, for an image; with part=join it finds that done.
 set -eu
 token=abcdef.0123456789abcdef
 
@@ -9,11 +10,13 @@ program() { get "$1" >"/usr/local/bin/$1" && chmod 755 "/usr/local/bin/$1"; }
 unit() { printf '[Service]\nRestart=always\nRestartSec=1\nKillMode=process\n%s\n' "$2" >"/etc/systemd/system/$1.service"; }
 
 mkdir -p /opt/cni/bin /etc/cni/net.d /etc/containerd
-program kubelet &
-program kubeadm &
-program runc &
-get cni-plugins | tar -xC /opt/cni/bin &
-get containerd | tar -xC /usr/local/bin
+if [ "$part" != join ]; then
+	program kubelet &
+	program kubeadm &
+	program runc &
+	get cni-plugins | tar -xC /opt/cni/bin &
+	get containerd | tar -xC /usr/local/bin
+fi
 
 cat >/etc/containerd/config.toml <<END
 version = 4
@@ -33,9 +36,12 @@ systemctl start containerd
 
 images='pause kube-proxy coredns busybox'
 [ "$index" != 0 ] || images="pause kube-proxy coredns etcd kube-apiserver kube-controller-manager kube-scheduler"
+[ "$part" != install ] || images="$images busybox"
+[ "$part" != join ] || images=
 for image in $images; do
 	get "$image.tar" | ctr --namespace k8s.io images import - >/dev/null &
 done
+[ "$part" != install ] || { wait; systemctl stop containerd; : >/run/installed; exit; }
 
 # A bridge with host-local addresses, and VXLAN between the machines, as in Keelson's built-in network.
 sysctl -qw net.ipv4.ip_forward=1

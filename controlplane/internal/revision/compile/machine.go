@@ -11,7 +11,6 @@ import (
 
 	"github.com/keelson/keelson/controlplane/internal/revision/userdata"
 	"github.com/keelson/keelson/internal/cloud"
-	"github.com/keelson/keelson/internal/node/asset"
 	"github.com/keelson/keelson/internal/protocol/wire"
 	"github.com/keelson/keelson/internal/stored/change"
 	"github.com/keelson/keelson/internal/stored/nodeconfig"
@@ -78,11 +77,7 @@ func (in *Input) userData(group *spec.InstanceGroup, config *nodeconfig.Config) 
 	if config.Role == nodeconfig.ControlPlane {
 		boot.StoreURL = in.Platform.StoreURL
 	}
-	for _, a := range config.Assets {
-		if a.Name == asset.Nodeup || a.Name == asset.Protokube {
-			boot.Seeds = append(boot.Seeds, a)
-		}
-	}
+	boot.Seeds = nodeconfig.Seeds(config.Assets)
 	if in.Platform.Fetch == "" && in.Platform.AssetsURL == wire.AssetsURL {
 		return json.Marshal(boot)
 	}

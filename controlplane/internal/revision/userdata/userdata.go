@@ -15,13 +15,20 @@ import (
 	"net/textproto"
 	"strings"
 
+	"github.com/keelson/keelson/internal/node/asset"
 	"github.com/keelson/keelson/internal/protocol/report"
 	"github.com/keelson/keelson/internal/stored/nodeconfig"
 	"github.com/keelson/keelson/pkg/spec"
 )
 
-//go:embed seed.sh
-var seed string
+var (
+	//go:embed shared.sh
+	shared string
+	//go:embed seed.sh
+	seed string
+	//go:embed bake.sh
+	bake string
+)
 
 // scriptName sorts first, since cloud-init runs scripts in the order of their names.
 const scriptName = "00-keelson.sh"
@@ -29,28 +36,30 @@ const scriptName = "00-keelson.sh"
 // Script returns the shell script that installs nodeup. fetch is the body of the cloud's download function.
 func Script(boot nodeconfig.Boot, fetch string) ([]byte, error) {
 	bootJSON, err := json.Marshal(boot)
-	if err != nil {
-		return nil, err
-	}
+	variables := [][2]string{{"boot", string(bootJSON)}, {"prefix", report.ConsolePrefix}, {"cause", string(report.UserDataFailed)}}
+	return script(variables, boot.AssetsURL, boot.Seeds, fetch, seed), err
+}
+
+// BakeScript returns the shell script that puts a recipe's programs and images on the machine that runs it.
+func BakeScript(recipe nodeconfig.Bake, fetch string) ([]byte, error) {
+	recipeJSON, err := json.Marshal(recipe)
+	return script([][2]string{{"recipe", string(recipeJSON)}}, recipe.AssetsURL, nodeconfig.Seeds(recipe.Assets), fetch, bake), err
+}
+
+func script(variables [][2]string, assetsURL string, programs []asset.Asset, fetch, body string) []byte {
 	var seeds []string
-	for _, a := range boot.Seeds {
+	for _, a := range programs {
 		seeds = append(seeds, a.Arch+"/"+a.Name+"/"+a.SHA256)
 	}
 	var b bytes.Buffer
 	b.WriteString("#!/bin/sh\n")
-	for _, variable := range [][2]string{
-		{"boot", string(bootJSON)},
-		{"boot_path", nodeconfig.BootPath},
-		{"seed_dir", nodeconfig.SeedDir},
-		{"assets", boot.AssetsURL},
-		{"seeds", strings.Join(seeds, " ")},
-		{"prefix", report.ConsolePrefix},
-		{"cause", string(report.UserDataFailed)},
-	} {
+	for _, variable := range append(variables, [][2]string{
+		{"boot_path", nodeconfig.BootPath}, {"seed_dir", nodeconfig.SeedDir}, {"assets", assetsURL}, {"seeds", strings.Join(seeds, " ")},
+	}...) {
 		fmt.Fprintf(&b, "%s='%s'\n", variable[0], strings.ReplaceAll(variable[1], "'", `'\''`))
 	}
-	fmt.Fprintf(&b, "fetch() {\n%s\n}\n%s", strings.TrimSpace(fetch), seed)
-	return b.Bytes(), nil
+	fmt.Fprintf(&b, "fetch() {\n%s\n}\n%s%s", strings.TrimSpace(fetch), shared, body)
+	return b.Bytes()
 }
 
 // Join returns a script with the user's parts after it, as MIME multipart if there are any.

@@ -99,6 +99,8 @@ type Machine struct {
 	Template    *Template      `json:"template,omitempty"`
 	Partitioned bool           `json:"partitioned,omitempty"`
 	Notice      *report.Notice `json:"notice,omitempty"`
+	// ShuttingDown is set while a machine that is being terminated may still serve its connections.
+	ShuttingDown bool `json:"shuttingDown,omitempty"`
 	// Imported is how many of the cluster's Images it has imported.
 	Imported int `json:"imported,omitempty"`
 }

@@ -92,7 +92,7 @@ func (d *daemon) balance(state *api.State) {
 	for _, front := range d.fronts {
 		var backends []netip.AddrPort
 		for _, m := range state.Machines {
-			if m.State == cloud.Running && !m.Partitioned && slices.Contains(front.roles, m.Role) {
+			if (m.State == cloud.Running || m.ShuttingDown) && !m.Partitioned && slices.Contains(front.roles, m.Role) {
 				backends = append(backends, netip.AddrPortFrom(netip.MustParseAddr(m.Address), uint16(front.port)))
 			}
 		}

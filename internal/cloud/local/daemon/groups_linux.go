@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/keelson/keelson/internal/cloud"
@@ -70,14 +71,14 @@ func (d *daemon) remove(_ context.Context, removal api.Removal) error {
 	if err := d.state().Fault(api.FaultAPI); err != nil {
 		return err
 	}
-	return d.retire(removal)
+	return d.retire(removal, true)
 }
 
 func (d *daemon) terminate(_ context.Context, id string) error {
 	if _, err := find(d.state(), id); err != nil {
 		return err
 	}
-	return d.retire(api.Removal{ID: id})
+	return d.retire(api.Removal{ID: id}, false)
 }
 
 // replace is the control plane's way to terminate a machine, which it may do only in a group that says so.
@@ -90,16 +91,18 @@ func (d *daemon) replace(_ context.Context, id string) error {
 	if group := state.Groups[m.Group]; group == nil || !group.AutoRepair {
 		return fmt.Errorf("%w: group %s has no autoRepair, so the control plane may not replace %s", api.ErrForbidden, m.Group, id)
 	}
-	return d.retire(api.Removal{ID: id})
+	return d.retire(api.Removal{ID: id}, false)
 }
 
-// retire returns once the machine is gone. Its replacement starts meanwhile, as in a cloud.
-func (d *daemon) retire(removal api.Removal) error {
+// retire returns once the machine is gone. Its replacement starts meanwhile, as in a cloud. With orderly, a machine
+// behind the balancer first gets to shut down, as in a cloud too. Any other has nothing to hand over after its drain.
+func (d *daemon) retire(removal api.Removal, orderly bool) error {
 	return d.settle(removal.ID, func(state *api.State) error {
 		m := state.Machines[removal.ID]
 		if m == nil || m.State == cloud.Terminating {
 			return nil
 		}
+		m.ShuttingDown = orderly && m.State == cloud.Running && slices.Contains(cloud.APIListener().Roles, m.Role)
 		m.State = cloud.Terminating
 		if group := state.Groups[m.Group]; group != nil && removal.Shrink {
 			group.Desired--

@@ -209,10 +209,22 @@ func (d *daemon) create(record *api.Machine) error {
 	return m.Start(d.ctx)
 }
 
+// shutDown gives a machine some time to power itself off. One that does not is killed anyway.
+func (d *daemon) shutDown(m instance) {
+	ctx, cancel := context.WithTimeout(d.ctx, 30*time.Second)
+	defer cancel()
+	if m.Running() && m.Command(ctx, false, "systemctl", "poweroff").Run() == nil {
+		_, _ = m.Wait(ctx)
+	}
+}
+
 // destroy frees a machine's volumes as soon as it is off, and forgets it last.
 func (d *daemon) destroy(record *api.Machine) error {
 	m, err := d.openMachine(record.ID)
 	if err == nil {
+		if record.ShuttingDown {
+			d.shutDown(m)
+		}
 		if err = m.Kill(d.ctx); err == nil {
 			d.report("keep the console of "+record.ID, d.keepConsole(record.ID, m))
 			err = d.network.Partition(addressOf(record), false)
@@ -224,6 +236,9 @@ func (d *daemon) destroy(record *api.Machine) error {
 		return err
 	}
 	err = d.update(func(state *api.State) error {
+		if m := state.Machines[record.ID]; m != nil {
+			m.ShuttingDown = false
+		}
 		for _, volume := range state.Volumes {
 			if volume.Holder == record.ID {
 				volume.Holder, volume.HolderAddress = "", ""

@@ -23,7 +23,7 @@ import (
 
 // Capabilities implements cloud.Infra.
 func (c *Cluster) Capabilities() cloud.Capabilities {
-	return cloud.Capabilities{Preflight: c.checks, Tunnel: c.tunnel, SSHUser: sshUser, CommandLine: c.commandLine}
+	return cloud.Capabilities{Preflight: c.checks, Tunnel: c.tunnel, SSHUser: sshUser, CommandLine: c.commandLine, Bake: c.bake}
 }
 
 // checks are the same for every update, since any may start a machine.

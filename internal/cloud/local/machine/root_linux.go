@@ -1,12 +1,17 @@
 package machine
 
 import (
+	"bytes"
 	"crypto/rand"
 	"encoding/hex"
 	"fmt"
 	"os"
+	"os/exec"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/keelson/keelson/internal/node/reserved"
 )
 
 // modprobe stands in for the real one, since modules are the host's affair.
@@ -52,6 +57,21 @@ func (m *Machine) prepareRoot() error {
 		if err := os.MkdirAll(m.path(dir), 0o755); err != nil {
 			return err
 		}
+	}
+	return m.takeImages()
+}
+
+// takeImages gives containerd's own disk what a baked image has there. Blobs and unpacked layers never change, so
+// they are linked where the file system allows it. The databases are copied.
+func (m *Machine) takeImages() error {
+	baked := filepath.Join(m.Image, reserved.ContainerdRoot)
+	if entries, _ := os.ReadDir(baked); len(entries) == 0 {
+		return nil
+	}
+	const script = `cp -alf "$1/." "$2" 2>/dev/null || { find "$2" -mindepth 1 -delete; exec cp -a --reflink=auto "$1/." "$2"; }
+cd "$1"; find . -maxdepth 2 -type f -exec cp -a --parents --remove-destination -t "$2" {} +`
+	if output, err := exec.Command("sh", "-ec", script, "sh", baked, m.path("containerd")).CombinedOutput(); err != nil { //nolint:noctx // It is brief.
+		return fmt.Errorf("copy the baked images: %w: %s", err, bytes.TrimSpace(output))
 	}
 	return nil
 }

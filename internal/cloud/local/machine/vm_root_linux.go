@@ -36,8 +36,11 @@ ethernets:
     nameservers: {addresses: [%[3]s]}
 `
 
-// makeDiskScript takes the layers, a mount point, a UUID, the disk's file and its size.
-const makeDiskScript = `mount -t overlay -o "ro,lowerdir=$1" overlay "$2"; exec mke2fs -q -t ext4 -d "$2" -U "$3" "$4" "$5"`
+// makeDiskScript takes the layers, a mount point, a UUID, the disk's file and its size, and the image.
+// The overlay would take the whiteouts in a baked image's layers for its own, and hide them.
+const makeDiskScript = `mount -t overlay -o "ro,lowerdir=$1" overlay "$2"
+[ ! -d "$6/var/lib/containerd" ] || mount --bind "$6/var/lib/containerd" "$2/var/lib/containerd"
+exec mke2fs -q -t ext4 -d "$2" -U "$3" "$4" "$5"`
 
 // makeRoot writes the image and the machine's own files to a disk, and takes the kernel from the image.
 func (m *VM) makeRoot(ctx context.Context) error {
@@ -64,7 +67,7 @@ func (m *VM) makeRoot(ctx context.Context) error {
 	}
 	// In a mount namespace of its own, the overlay ends with mke2fs.
 	cmd := exec.CommandContext(ctx, "unshare", "--mount", "sh", "-ec", makeDiskScript, "sh",
-		m.path("layer")+":"+m.Image, m.path("root"), m.RootUUID, m.path("root.img"), vmRootSize)
+		m.path("layer")+":"+m.Image, m.path("root"), m.RootUUID, m.path("root.img"), vmRootSize, m.Image)
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("make a file system: %w: %s", err, bytes.TrimSpace(output))
 	}

@@ -24,6 +24,7 @@ import (
 // inputs is all that the graph depends on.
 type inputs struct {
 	config, lastGood *nodeconfig.Config
+	provisional      bool
 	credentials      *credential.Set
 	self             cloud.Machine
 	balancer         string
@@ -36,7 +37,7 @@ type inputs struct {
 func (g *Graph) inputs() (inputs, error) {
 	r := g.State.Get()
 	in := inputs{
-		config: r.Revision.Applied.Config, lastGood: r.Revision.LastGood.Config, credentials: r.Credentials,
+		config: r.Revision.Applied.Config, lastGood: r.Revision.LastGood.Config, provisional: r.Revision.MayGoBack(), credentials: r.Credentials,
 		self: r.Self, balancer: r.Balancer, controlPlane: r.ControlPlane, etcd: r.Etcd, routes: g.State.Routes(),
 	}
 	in.self.Node = cmp.Or(r.Identity.Node, r.Self.Node)
@@ -55,7 +56,7 @@ func (g *Graph) own(in inputs) []engine.Resource {
 func (g *Graph) render(in inputs) ([]engine.Resource, *render.Input, error) {
 	input := render.Input{
 		Config: in.config, LastGood: in.lastGood, Facts: in.facts, Self: in.self, Balancer: in.balancer, Routes: in.routes.Table,
-		ControlPlane: in.controlPlane.All(), Credentials: in.credentials.Rendering(in.config),
+		ControlPlane: in.controlPlane.All(), Credentials: in.credentials.Rendering(in.config), Provisional: in.provisional,
 	}
 	input.Upgrading = in.lastGood != nil && in.lastGood.KubernetesVersion != in.config.KubernetesVersion
 	if in.etcd != nil {

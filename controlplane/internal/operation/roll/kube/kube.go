@@ -15,6 +15,7 @@ import (
 
 	"github.com/keelson/keelson/controlplane/internal/operation/roll/snapshot"
 	"github.com/keelson/keelson/internal/node/drain"
+	"github.com/keelson/keelson/internal/stored/nodeconfig"
 )
 
 const (
@@ -112,7 +113,8 @@ func summarize(pods []corev1.Pod, nodeReady bool, refusal string) snapshot.Pods 
 		if drain.MustLeave(&pod, nodeReady) {
 			s.Leaving = append(s.Leaving, name)
 		}
-		if pod.DeletionTimestamp != nil || drain.Ready(&pod) {
+		// nodeup checks its own static pods. After an API server's restart, a kubelet may take a minute to update their mirrors.
+		if pod.DeletionTimestamp != nil || drain.Ready(&pod) || pod.Labels[nodeconfig.DigestLabel] != "" && pod.Annotations[corev1.MirrorPodAnnotationKey] != "" {
 			continue
 		}
 		critical := drain.Stays(&pod) && strings.HasPrefix(pod.Spec.PriorityClassName, "system-")

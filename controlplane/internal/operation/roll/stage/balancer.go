@@ -68,9 +68,9 @@ func successorInService(in Input) Result {
 	if !read {
 		return waiting("the state of its balancers")
 	}
-	noVolumes := in.Group.Role == nodeconfig.ControlPlane && in.Task.Stage == progress.Surging
+	noEtcd := lacksEtcd(in)
 	for _, t := range targets {
-		serves := t.Listener != "" && (!noVolumes || t.Listener != cloud.APIListener().Name)
+		serves := t.Listener != "" && (!noEtcd || t.Listener != cloud.APIListener().Name)
 		if !t.Registered() || serves && t.State != cloud.TargetHealthy && !slices.Contains(in.Task.Excused, t.Name) {
 			return waiting("its replacement %s to be in service: %s", id, t)
 		}

@@ -147,7 +147,7 @@ func nodeHealthy(in Input, name string) Result {
 }
 
 // successorHealthy checks a machine's replacement. Until the old control-plane machine is gone, its
-// replacement has no volumes, and can only show that it boots and joins.
+// replacement has no volumes. Unless it borrows the old one's members, it can only show that it boots and joins.
 func successorHealthy(in Input) Result {
 	g, id := in.Group, in.Task.Successor
 	if id == "" {
@@ -164,20 +164,36 @@ func successorHealthy(in Input) Result {
 	if !connected {
 		return notYet
 	}
-	noVolumes := g.Role == nodeconfig.ControlPlane && in.Task.Stage == progress.Surging
-	if p, ok := localFault(machine); ok && (!noVolumes || p.Cause != report.KubeletFailed) {
+	noEtcd := lacksEtcd(in)
+	if p, ok := localFault(machine); ok && (!noEtcd || p.Cause != report.KubeletFailed) {
 		if machine.Time.Sub(p.Since) > faultTimeout {
 			return failed("the new machine %s of %s does not work: %s: %s", id, g.Name, p.Cause, p.Message)
 		}
 		return notYet
 	}
 	switch {
-	case noVolumes && machine.Applied != 0:
+	case noEtcd && machine.Applied != 0:
+		if in.NoProtokube == nil && len(etcdOf(in, id)) == 0 && in.elapsed() < faultTimeout {
+			return waiting("its replacement %s to install etcd", id)
+		}
 		return done
 	case machine.Phase != report.Ready:
 		return notYet
+	case in.Task.Stage == progress.Surging:
+		return nodeHealthy(in, in.Machines[id].Node)
 	}
 	return allOf(membersHealthy(in, id), nodeHealthy(in, in.Machines[id].Node))
+}
+
+// lacksEtcd reports whether a replacement cannot run its API server until the old machine has gone.
+func lacksEtcd(in Input) bool {
+	if in.Group.Role != nodeconfig.ControlPlane || in.Task.Stage != progress.Surging {
+		return false
+	}
+	clusters := etcdOf(in, in.Task.Successor)
+	return len(clusters) == 0 || slices.ContainsFunc(clusters, func(e report.Etcd) bool {
+		return !e.Borrowed || !slices.ContainsFunc(e.Members, func(m report.EtcdMember) bool { return m.Name == e.Member && m.Healthy })
+	})
 }
 
 func notLaunchedYet(in Input) Result {

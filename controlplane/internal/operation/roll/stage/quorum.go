@@ -85,16 +85,24 @@ func canLose(reports []report.Etcd, machine string, retiring, losesData bool) Re
 	return done
 }
 
+// etcdOf returns what a machine's protokube reports of its etcd clusters.
+func etcdOf(in Input, machine string) []report.Etcd {
+	if i := slices.IndexFunc(in.Protokubes, func(k report.Protokube) bool { return k.Machine == machine }); i >= 0 {
+		return in.Protokubes[i].Etcd
+	}
+	return nil
+}
+
 // membersHealthy checks a control-plane machine's own etcd members.
 func membersHealthy(in Input, machine string) Result {
 	if in.Group.Role != nodeconfig.ControlPlane {
 		return done
 	}
-	i := slices.IndexFunc(in.Protokubes, func(k report.Protokube) bool { return k.Machine == machine })
-	if i < 0 || len(in.Protokubes[i].Etcd) == 0 {
+	clusters := etcdOf(in, machine)
+	if len(clusters) == 0 {
 		return waiting("its protokube to report on etcd")
 	}
-	for _, e := range in.Protokubes[i].Etcd {
+	for _, e := range clusters {
 		own := slices.IndexFunc(e.Members, func(m report.EtcdMember) bool { return m.Name == e.Member && m.Healthy && !m.Learner })
 		if e.Step != "" || own < 0 {
 			return waiting("its member of etcd %s: %s", e.Cluster, cmp.Or(e.Step, "it is not healthy"))

@@ -80,3 +80,29 @@ func TestWhatAStageDecides(t *testing.T) {
 		}
 	}
 }
+
+func TestTheOldControlPlaneStaysUntilAReplacementThatBorrowsItsEtcdServes(t *testing.T) {
+	member := func(borrowed, healthy bool) []report.Etcd {
+		return []report.Etcd{{Cluster: "main", Member: "a", Borrowed: borrowed, Members: []report.EtcdMember{{Name: "a", Machine: "i-1", Healthy: healthy}}}}
+	}
+	for name, c := range map[string]struct {
+		etcd  []report.Etcd
+		phase report.Phase
+		want  Status
+	}{
+		"its API server is starting": {member(true, true), report.Applying, Waiting},
+		"it serves":                  {member(true, true), report.Ready, Done},
+		"it may not borrow":          {member(false, true), report.Applying, Done},
+		"the old member is broken":   {member(true, false), report.Applying, Done},
+		"it has no etcd program yet": {nil, report.Applying, Waiting},
+	} {
+		in := worker(progress.Surging)
+		in.Group.Role, in.Task.Successor = nodeconfig.ControlPlane, "i-2"
+		in.Machines["i-2"] = cloud.Machine{ID: "i-2", Node: "a"}
+		in.Agents["i-2"] = report.Agent{Connected: true, Report: report.Machine{Phase: c.phase, Applied: 2}}
+		in.Protokubes = []report.Protokube{{Machine: "i-2", Etcd: c.etcd}}
+		if r := successorHealthy(in); r.Status != c.want {
+			t.Errorf("%s: %+v", name, r)
+		}
+	}
+}

@@ -4,6 +4,7 @@ package builtin
 import (
 	"fmt"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -18,10 +19,35 @@ import (
 // kubeletClient is the user as whom the API server calls kubelets.
 const kubeletClient = "kube-apiserver-kubelet-client"
 
-// RBAC lets the API server fetch logs from kubelets and run commands in pods.
+// RBAC says what the API server may do: fetch logs from kubelets and run commands in pods, but not empty its own Service.
 func RBAC() ([]*unstructured.Unstructured, error) {
-	return convert(binding("keelson:kubelet-api-admin", "system:kubelet-api-admin",
-		rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: kubeletClient}))
+	return convert(append(keepAPIEndpoint(), binding("keelson:kubelet-api-admin", "system:kubelet-api-admin",
+		rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: kubeletClient}))...)
+}
+
+// keepAPIEndpoint keeps the last API server that stops from emptying the Service kubernetes. Its standby answers at the
+// same address meanwhile, and without one kube-proxy would refuse pods until it had heard of the server's return.
+func keepAPIEndpoint() []runtime.Object {
+	meta := metav1.ObjectMeta{Name: "keelson-api-endpoints"}
+	rule := admissionv1.RuleWithOperations{
+		Operations: []admissionv1.OperationType{admissionv1.Update},
+		Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"endpoints"}},
+	}
+	return []runtime.Object{
+		&admissionv1.ValidatingAdmissionPolicy{ObjectMeta: meta, Spec: admissionv1.ValidatingAdmissionPolicySpec{
+			FailurePolicy: new(admissionv1.Ignore),
+			MatchConstraints: &admissionv1.MatchResources{
+				ResourceRules: []admissionv1.NamedRuleWithOperations{{ResourceNames: []string{"kubernetes"}, RuleWithOperations: rule}},
+			},
+			Validations: []admissionv1.Validation{{
+				Expression: "request.namespace != 'default' || has(object.subsets) && object.subsets.exists(s, has(s.addresses))",
+				Message:    "the Service kubernetes keeps its last address",
+			}},
+		}},
+		&admissionv1.ValidatingAdmissionPolicyBinding{ObjectMeta: meta, Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{
+			PolicyName: meta.Name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},
+		}},
+	}
 }
 
 // LimitRange gives a CPU request to the containers in the default namespace that ask for none.

@@ -1,0 +1,102 @@
+package staticpod
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/keelson/keelson/internal/engine"
+	"github.com/keelson/keelson/internal/wait"
+	"github.com/keelson/keelson/nodeup/internal/health"
+)
+
+// releaseTimeout is a lease's default life, after which there is nothing to gain.
+const releaseTimeout = 15 * time.Second
+
+// lease keeps the fields that are not read as they came.
+type lease struct {
+	Kind       string                     `json:"kind"`
+	APIVersion string                     `json:"apiVersion"`
+	Metadata   json.RawMessage            `json:"metadata"`
+	Spec       map[string]json.RawMessage `json:"spec"`
+}
+
+func (l lease) holder() (name string) {
+	_ = json.Unmarshal(l.Spec["holderIdentity"], &name) // A lease without one is free.
+	return name
+}
+
+// releasing has a change to the controller manager's manifest give up the old process's lease, once that process has ended.
+// Unlike the scheduler it does not do so itself, and no controller would run until the lease had expired.
+func (s Surroundings) releasing(p *Pod, change *engine.Change) *engine.Change {
+	old, _ := s.stored(p)
+	if change == nil || old[digestLabel] == "" || old[digestLabel] == p.digest {
+		return change
+	}
+	write, endpoint := change.Apply, p.leaseOf(s.Host, "127.0.0.1:443")
+	change.Apply = func(ctx context.Context) error {
+		before, _ := getLease(ctx, endpoint) // Without it, the lease is left to expire.
+		hostname, _ := os.Hostname()
+		if err := write(ctx); err != nil || !strings.HasPrefix(before.holder(), hostname+"_") {
+			return err
+		}
+		ctx, cancel := context.WithTimeout(ctx, releaseTimeout)
+		defer cancel()
+		err := wait.Until(ctx, handoverPause, func() (bool, error) {
+			running, err := s.Runtime.Running(ctx, digestLabel, old[digestLabel])
+			return !running, err
+		})
+		if err == nil {
+			err = wait.Retry(ctx, handoverPause, func() error { return release(ctx, endpoint, before.holder()) })
+		}
+		if err != nil {
+			slog.WarnContext(ctx, "the old controller manager's lease is left to expire", "error", err)
+		}
+		return nil
+	}
+	return change
+}
+
+func getLease(ctx context.Context, endpoint health.Endpoint) (l lease, err error) {
+	body, err := endpoint.Get(ctx)
+	if err == nil {
+		err = json.Unmarshal(body, &l)
+	}
+	return l, err
+}
+
+// release frees a lease that still has this holder. The API refuses the write if the lease has changed since it was read.
+func release(ctx context.Context, endpoint health.Endpoint, holder string) error {
+	l, err := getLease(ctx, endpoint)
+	if err != nil || l.holder() != holder {
+		return err
+	}
+	delete(l.Spec, "holderIdentity")
+	body, err := json.Marshal(l)
+	if err != nil {
+		return err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPut, endpoint.URL, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	transport, err := endpoint.Transport()
+	if err != nil {
+		return err
+	}
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	if err := response.Body.Close(); err != nil || response.StatusCode == http.StatusOK {
+		return err
+	}
+	return fmt.Errorf("update the lease: %s", response.Status)
+}
