@@ -67,7 +67,6 @@ func TestBake(t *testing.T) {
 
 	c.Logf("a stale image still joins and converges")
 	c.Keelson("edit", "cluster", "--set", "spec.kubernetesVersion=1.34.0")
-	rollRun(c, 0, "reconcile cluster --yes --post-drain-delay 1s --instance-group-roles control-plane")
 	c.Kubectl("delete", "pod", "first")
 	rollRun(c, 0, "reconcile cluster --yes --post-drain-delay 1s")
 	worker = bakeReplace(c)

@@ -289,6 +289,9 @@ func (f *fleet) reports(context.Context) (reports access.Reports, err error) {
 			if m.etcdOverridden {
 				reports.Protokubes[len(reports.Protokubes)-1].Problems = []report.Problem{{Cause: report.SettingsOverridden, Message: "mine.conf"}}
 			}
+		} else if m.Role == nodeconfig.ControlPlane && !m.off && m.down == 0 {
+			etcd := report.Etcd{Cluster: "main", Member: m.Group, Members: members, Quorum: len(healthy) > len(members)/2, Step: "the volume is held"}
+			reports.Protokubes = append(reports.Protokubes, report.Protokube{Machine: m.ID, Etcd: []report.Etcd{etcd}})
 		}
 	}
 	reports.Protokubes = append(reports.Protokubes, report.Protokube{Agents: agents})

@@ -44,7 +44,7 @@ func TestPlan(t *testing.T) {
 		"force, for one role": {
 			func(r *rig) { r.opts.Force, r.opts.Roles = true, []nodeconfig.Role{nodeconfig.ControlPlane} }, []string{
 				"cp-a replace 1 --force",
-				"cp-a-00001 is the only control-plane machine: etcd and the API are down from when it ends until its replacement serves; running pods carry on",
+				"cp-a-00001 is the only control-plane machine: calls to the API wait, and may time out, until its replacement has etcd; running pods carry on",
 			},
 		},
 		"drainAndTerminate false": {func(r *rig) {

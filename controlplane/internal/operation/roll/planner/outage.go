@@ -19,5 +19,5 @@ func (p *planner) warnOfOutage(g *progress.Group, m cloud.Machine, action change
 		}
 	}
 	p.plan.Warnings = append(p.plan.Warnings,
-		m.ID+" is the only control-plane machine: etcd and the API are down from when it ends until its replacement serves; running pods carry on")
+		m.ID+" is the only control-plane machine: calls to the API wait, and may time out, until its replacement has etcd; running pods carry on")
 }
