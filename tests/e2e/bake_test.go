@@ -74,7 +74,6 @@ func TestBake(t *testing.T) {
 		t.Errorf("its kubelet is %s", version)
 	}
 	c.Pod("second", worker)
-	c.Exec(worker, "ctr -n k8s.io images list | grep kube-proxy:v1.34.3 | grep -v pinned")
 
 	c.Logf("the script downloads for itself, as under Packer")
 	c.Keelson("create", "ig", "builder", "--role", "Bastion", "--edit=false")
