@@ -79,7 +79,7 @@ func (d Detour) rules(f family) (rules []rule) {
 			rules = append(rules, rule{"the Service", slices.Concat(match, translateTo(d.To))})
 			continue
 		}
-		rules = append(rules, rule{address.String(), slices.Concat(match, matchLocal(), []expr.Any{
+		rules = append(rules, rule{address.String(), slices.Concat(match, matchLocal(expr.CmpOpEq), []expr.Any{
 			port, &expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(f.table), RegProtoMin: 2, RegProtoMax: 2, Specified: true},
 		})})
 	}
@@ -111,9 +111,9 @@ func matchSYN() []expr.Any {
 }
 
 // matchLocal is nft's "fib daddr type local".
-func matchLocal() []expr.Any {
+func matchLocal(op expr.CmpOp) []expr.Any {
 	return []expr.Any{
 		&expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true},
-		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: binary.NativeEndian.AppendUint32(nil, unix.RTN_LOCAL)},
+		&expr.Cmp{Op: op, Register: 1, Data: binary.NativeEndian.AppendUint32(nil, unix.RTN_LOCAL)},
 	}
 }

@@ -97,11 +97,12 @@ func (f family) chainsFor(config nodeconfig.Network, api netip.Addr) ([]chain, e
 }
 
 // earlyAPI leads pods to the API until kube-proxy does, whose rules come first. CoreDNS would otherwise start with a back-off.
+// IPVS has no such rules, but makes the address local.
 func earlyAPI(service, api netip.Addr) chain {
 	return chain{
 		nftables.Chain{Name: "prerouting", Type: nftables.ChainTypeNAT, Hooknum: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityRef(*nftables.ChainPriorityNATDest + 10)},
 		[]rule{{"the Service kubernetes, before kube-proxy knows it", slices.Concat(
-			matchTCP(netip.AddrPortFrom(service, nodeconfig.APIPort)), translateTo(netip.AddrPortFrom(api, nodeconfig.APIPort)),
+			matchTCP(netip.AddrPortFrom(service, nodeconfig.APIPort)), matchLocal(expr.CmpOpNeq), translateTo(netip.AddrPortFrom(api, nodeconfig.APIPort)),
 		)}},
 	}
 }

@@ -47,7 +47,7 @@ type Input struct {
 	LastGood *nodeconfig.Config
 	// Upgrading is set while the config's version of Kubernetes is not the last good one.
 	Upgrading bool
-	// Provisional is set while the machine would go back to LastGood if the config failed.
+	// Provisional is set while the config has yet to prove itself against LastGood.
 	Provisional bool
 	Facts       facts.Facts
 	Self        cloud.Machine

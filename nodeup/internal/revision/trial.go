@@ -97,9 +97,9 @@ func (s State) excuses(fault Fault) bool {
 	return present && fault.Kind != Overridden && (before != Waiting || fault.Kind != Crashing)
 }
 
-// MayGoBack reports whether a fault of the applied revision would still undo it.
-func (s State) MayGoBack() bool {
-	return s.Trial.Open && !s.Trial.Final && s.LastGood.Config != nil && !s.blamed()
+// Provisional reports whether the applied revision has yet to prove itself against a last good one.
+func (s State) Provisional() bool {
+	return s.Trial.Open && !s.Trial.Final && s.LastGood.Config != nil
 }
 
 func (s State) blamed() bool {

@@ -102,6 +102,10 @@ func Checks(ctx context.Context, h *host.Host, runtime Runtime, pods []*Pod) []h
 			cause = report.APIServerFailed
 		}
 		check, rejected := p.check(ctx, h, runtime, cause)
+		if check.Err != nil && p.standby != nil { // It writes to etcd in the new version's formats too.
+			standby, _ := p.standby.check(ctx, h, runtime, cause)
+			check.Serving = check.Serving || standby.Serving
+		}
 		switch {
 		case check.Err == nil || rejected:
 		case i > 0 && checks[0].Err != nil:

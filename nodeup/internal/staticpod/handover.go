@@ -15,6 +15,8 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/keelson/keelson/internal/engine"
+	"github.com/keelson/keelson/internal/node/host"
+	"github.com/keelson/keelson/internal/node/reserved"
 	"github.com/keelson/keelson/internal/protocol/pki"
 	"github.com/keelson/keelson/internal/protocol/report"
 	"github.com/keelson/keelson/internal/protocol/wire"
@@ -47,6 +49,14 @@ type handover struct {
 	write func(context.Context) error
 }
 
+// DropStandby ends a handover at once. It comes before a switch to another nodeup, which may know nothing of standbys.
+func DropStandby(h *host.Host, detours Detours) error {
+	if err := detours.CloseDetour(); err != nil {
+		return err
+	}
+	return h.Remove(manifestPath(reserved.StandbyPod))
+}
+
 // plan gives the change to a manifest the handover as its way. It also finishes one that was cut short.
 func (h handover) plan(change *engine.Change) *engine.Change {
 	if change == nil {
@@ -54,7 +64,7 @@ func (h handover) plan(change *engine.Change) *engine.Change {
 			return nil
 		}
 		change = &engine.Change{Action: engine.Update, Diff: []engine.Field{{Path: "standby", From: "present", To: "absent"}}}
-		h.write = func(context.Context) error { return nil }
+		h.write = func(context.Context) error { return engine.Transient(errors.New("its manifest has changed meanwhile")) }
 	} else if old, _ := h.stored(h.pod); old[digestLabel] == "" || old[digestLabel] == h.pod.digest {
 		return change // There is no server yet, or the file was edited and the kubelet has restarted it anyway.
 	} else {
@@ -104,6 +114,7 @@ func (h handover) look(ctx context.Context) (s sight, err error) {
 	if s.own, err = h.server(ctx, h.pod); err != nil {
 		return s, err
 	}
+	s.own.grace = h.pod.grace()
 	if labels, _ := h.stored(h.pod); !s.own.wanted {
 		s.restored, s.noMemory = labels[restoresLabel] != h.pod.restores, !h.hasMemory(ctx, labels[digestLabel])
 	}

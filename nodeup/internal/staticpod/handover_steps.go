@@ -2,8 +2,12 @@ package staticpod
 
 import "time"
 
-// kubeletWait is how long a handover holds up the verdict on its revision for a kubelet that starts nothing.
-const kubeletWait = 10 * time.Second
+// How long a handover holds up the verdict on its revision: for a kubelet that starts nothing, and for a server that is
+// not ready. The verdict has its own timeout after that, which is made for one start and not for two.
+const (
+	kubeletWait = 10 * time.Second
+	readyWait   = 2 * time.Minute
+)
 
 type runState int
 
@@ -20,14 +24,16 @@ type server struct {
 	// declared says that a manifest is on disk, and wanted that it is the revision's. age is that file's.
 	declared, wanted bool
 	age              time.Duration
-	state            runState
+	// grace is how long its predecessor may take to stop.
+	grace time.Duration
+	state runState
 }
 
 func (s server) runs() bool { return s.state == starting || s.state == ready }
 
 // due says that the server is still worth waiting for without a word.
 func (s server) due() bool {
-	return s.state == notStarted && s.age < kubeletWait || s.state == starting && s.age < startup
+	return s.state == notStarted && s.age < kubeletWait+s.grace || s.state == starting && s.age < readyWait+s.grace
 }
 
 // sight is all that a handover's next move depends on.
@@ -89,7 +95,7 @@ func (s sight) unfit() string {
 		return "the standby ran out of memory, or its port is in use"
 	case standby.state == notStarted && standby.age >= startup:
 		return "the kubelet has not started the standby"
-	case !s.provisional && (standby.state == exited || standby.age >= startup):
+	case !s.provisional && (standby.state == exited || standby.age >= readyWait):
 		return "the standby has failed, and there is no revision to go back to"
 	}
 	return ""

@@ -14,6 +14,7 @@ import (
 	"github.com/keelson/keelson/internal/engine"
 	"github.com/keelson/keelson/internal/wait"
 	"github.com/keelson/keelson/nodeup/internal/health"
+	"github.com/keelson/keelson/nodeup/internal/overlay"
 )
 
 // releaseTimeout is a lease's default life, after which there is nothing to gain.
@@ -53,7 +54,8 @@ func (s Surroundings) releasing(p *Pod, change *engine.Change) *engine.Change {
 			return !running, err
 		})
 		if err == nil {
-			err = wait.Retry(ctx, handoverPause, func() error { return release(ctx, endpoint, before.holder()) })
+			retry, _ := time.ParseDuration(overlay.Value(p.flags, "leader-elect-retry-period", "2s")) // The program names a bad value.
+			err = release(ctx, endpoint, before.holder(), retry*5/4)
 		}
 		if err != nil {
 			slog.WarnContext(ctx, "the old controller manager's lease is left to expire", "error", err)
@@ -71,12 +73,14 @@ func getLease(ctx context.Context, endpoint health.Endpoint) (l lease, err error
 	return l, err
 }
 
-// release frees a lease that still has this holder. The API refuses the write if the lease has changed since it was read.
-func release(ctx context.Context, endpoint health.Endpoint, holder string) error {
+// release frees a lease that still has this holder, and is not renewed for a while: another machine may have this
+// one's hostname. The API refuses the write if the lease has changed since it was read.
+func release(ctx context.Context, endpoint health.Endpoint, holder string, still time.Duration) error {
 	l, err := getLease(ctx, endpoint)
 	if err != nil || l.holder() != holder {
 		return err
 	}
+	wait.Sleep(ctx, still)
 	delete(l.Spec, "holderIdentity")
 	body, err := json.Marshal(l)
 	if err != nil {

@@ -120,14 +120,18 @@ func (p *Pod) newManifest(args []string, env map[string]string, component nodeco
 	labels := map[string]string{"k8s-app": name, "component": name, "tier": "control-plane"}
 	if p.Name == layout.APIServer {
 		spec.SecurityContext.RunAsUser, spec.SecurityContext.RunAsGroup = new(0), serverGroup
-		// A stream, such as that of a followed log, would keep the old server for all of the default 30 seconds.
-		delay, _ := time.ParseDuration(overlay.Value(p.flags, "shutdown-delay-duration", "")) // The server names a bad value.
-		spec.GraceSeconds = 10 + int(delay.Seconds())
+		spec.GraceSeconds = int(p.grace().Seconds())
 	}
 	if p.restores != "" {
 		labels[restoresLabel] = p.restores
 	}
 	return manifest{APIVersion: "v1", Kind: "Pod", Metadata: metadata{Name: name, Namespace: "kube-system", Labels: labels, Annotations: component.Annotations}, Spec: spec}
+}
+
+// grace is how long an API server may take to stop. A stream, such as that of a followed log, keeps it for all of that time.
+func (p *Pod) grace() time.Duration {
+	delay, _ := time.ParseDuration(overlay.Value(p.flags, "shutdown-delay-duration", "")) // The server names a bad value.
+	return max(delay, 0) + 10*time.Second
 }
 
 func (p *Pod) probe(path string, period, failures int) *probe {

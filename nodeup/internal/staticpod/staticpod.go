@@ -43,7 +43,7 @@ type Surroundings struct {
 	Host    *host.Host
 	Runtime Runtime
 	Detours Detours
-	// Provisional says that the revision in force is undone if it fails.
+	// Provisional says that the revision in force has yet to prove itself, and is worth no outage.
 	Provisional bool
 }
 
@@ -124,6 +124,8 @@ func Pods(in Input) ([]*Pod, error) {
 	}
 	return pods, nil
 }
+
+func manifestPath(pod string) string { return kubelet.ManifestDir + "/" + pod + ".yaml" }
 
 // ID names the pod's manifest.
 func (p *Pod) ID() engine.ID { return host.FileID(p.manifest.Path) }
@@ -206,7 +208,7 @@ func (p *Pod) render(in Input, component nodeconfig.Component) error {
 	}
 	p.digest = fmt.Sprintf("%x", sum.Sum(nil)[:16])
 	m.Metadata.Labels[digestLabel] = p.digest
-	p.manifest = host.File{Path: kubelet.ManifestDir + "/" + p.podName + ".yaml", Mode: 0o600, Secret: len(env) > 0}
+	p.manifest = host.File{Path: manifestPath(p.podName), Mode: 0o600, Secret: len(env) > 0}
 	p.manifest.Content, err = yaml.Marshal(m)
 	return err
 }

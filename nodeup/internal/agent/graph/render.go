@@ -37,7 +37,7 @@ type inputs struct {
 func (g *Graph) inputs() (inputs, error) {
 	r := g.State.Get()
 	in := inputs{
-		config: r.Revision.Applied.Config, lastGood: r.Revision.LastGood.Config, provisional: r.Revision.MayGoBack(), credentials: r.Credentials,
+		config: r.Revision.Applied.Config, lastGood: r.Revision.LastGood.Config, provisional: r.Revision.Provisional(), credentials: r.Credentials,
 		self: r.Self, balancer: r.Balancer, controlPlane: r.ControlPlane, etcd: r.Etcd, routes: g.State.Routes(),
 	}
 	in.self.Node = cmp.Or(r.Identity.Node, r.Self.Node)

@@ -158,3 +158,11 @@ func FirstProblem(machine report.Machine, causes ...report.Cause) (report.Proble
 	}
 	return machine.Problems[i], true
 }
+
+// EtcdOf returns what a machine's protokube reports of its etcd clusters.
+func (s *Snapshot) EtcdOf(machine string) []report.Etcd {
+	if i := slices.IndexFunc(s.Protokubes, func(k report.Protokube) bool { return k.Machine == machine }); i >= 0 {
+		return s.Protokubes[i].Etcd
+	}
+	return nil
+}

@@ -173,7 +173,7 @@ func successorHealthy(in Input) Result {
 	}
 	switch {
 	case noEtcd && machine.Applied != 0:
-		if in.NoProtokube == nil && len(etcdOf(in, id)) == 0 && in.elapsed() < faultTimeout {
+		if in.NoProtokube == nil && len(in.EtcdOf(id)) == 0 && in.elapsed() < faultTimeout {
 			return waiting("its replacement %s to install etcd", id)
 		}
 		return done
@@ -185,13 +185,14 @@ func successorHealthy(in Input) Result {
 	return allOf(membersHealthy(in, id), nodeHealthy(in, in.Machines[id].Node))
 }
 
-// lacksEtcd reports whether a replacement cannot run its API server until the old machine has gone.
+// lacksEtcd reports whether a replacement's API server is not waited for until the old machine has gone.
 func lacksEtcd(in Input) bool {
 	if in.Group.Role != nodeconfig.ControlPlane || in.Task.Stage != progress.Surging {
 		return false
 	}
-	clusters := etcdOf(in, in.Task.Successor)
-	return len(clusters) == 0 || slices.ContainsFunc(clusters, func(e report.Etcd) bool {
+	// What keeps a replacement from being Ready may be the old machine's fault, such as a controller that leads and does nothing.
+	clusters := in.EtcdOf(in.Task.Successor)
+	return len(clusters) == 0 || in.CloudOnly || in.elapsed() > in.ValidationTimeout/2 || slices.ContainsFunc(clusters, func(e report.Etcd) bool {
 		return !e.Borrowed || !slices.ContainsFunc(e.Members, func(m report.EtcdMember) bool { return m.Name == e.Member && m.Healthy })
 	})
 }

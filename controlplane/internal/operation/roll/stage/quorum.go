@@ -85,20 +85,12 @@ func canLose(reports []report.Etcd, machine string, retiring, losesData bool) Re
 	return done
 }
 
-// etcdOf returns what a machine's protokube reports of its etcd clusters.
-func etcdOf(in Input, machine string) []report.Etcd {
-	if i := slices.IndexFunc(in.Protokubes, func(k report.Protokube) bool { return k.Machine == machine }); i >= 0 {
-		return in.Protokubes[i].Etcd
-	}
-	return nil
-}
-
 // membersHealthy checks a control-plane machine's own etcd members.
 func membersHealthy(in Input, machine string) Result {
 	if in.Group.Role != nodeconfig.ControlPlane {
 		return done
 	}
-	clusters := etcdOf(in, machine)
+	clusters := in.EtcdOf(machine)
 	if len(clusters) == 0 {
 		return waiting("its protokube to report on etcd")
 	}

@@ -104,5 +104,8 @@ func TestTheOldControlPlaneStaysUntilAReplacementThatBorrowsItsEtcdServes(t *tes
 		if r := successorHealthy(in); r.Status != c.want {
 			t.Errorf("%s: %+v", name, r)
 		}
+		if in.Now = in.Now.Add(in.ValidationTimeout * 2 / 3); c.etcd != nil && successorHealthy(in).Status != Done {
+			t.Errorf("%s: it is waited for until the roll fails", name)
+		}
 	}
 }
