@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
+	"github.com/keelson/keelson/controlplane/internal/live"
 	"github.com/keelson/keelson/internal/cloud"
 	"github.com/keelson/keelson/internal/protocol/pki"
 	"github.com/keelson/keelson/internal/protocol/report"
@@ -14,8 +16,11 @@ import (
 	"github.com/keelson/keelson/internal/stored/store"
 )
 
-// statusTimeout is how long protokube gets before the store's copy of its reports is used.
-const statusTimeout = 5 * time.Second
+const (
+	// statusTimeout is how long protokube gets before the store's copy of its reports is used.
+	statusTimeout        = 5 * time.Second
+	protokubeDialTimeout = 3 * time.Second
+)
 
 // Keys reads the cluster's keys as they are now. A viewer gets only their public parts.
 func (c *Cluster) Keys(ctx context.Context) (*pki.Keys, error) {
@@ -58,7 +63,11 @@ func (c *Cluster) Admin(ctx context.Context) (*wire.Admin, error) {
 	if viewer, err := c.State.Viewer(ctx); viewer || err != nil {
 		return c.viewerClient(outputs.Protokube, keys), err
 	}
-	return wire.NewAdmin(outputs.Protokube, keys), nil
+	return wire.NewAdminThrough(c.protokubeDialer(), outputs.Protokube, keys), nil
+}
+
+func (c *Cluster) protokubeDialer() wire.Dialer {
+	return c.power.guard((&net.Dialer{Timeout: protokubeDialTimeout}).DialContext)
 }
 
 // Reports is what the protokubes say.
@@ -71,6 +80,7 @@ type Reports struct {
 
 // Reports asks protokube, and falls back on the store.
 func (c *Cluster) Reports(ctx context.Context) (Reports, error) {
+	defer live.Await(ctx, "protokube")()
 	admin, err := c.Admin(ctx)
 	if err == nil {
 		defer admin.Close()

@@ -112,6 +112,9 @@ func summarize(pods []corev1.Pod, nodeReady bool, refusal string) snapshot.Pods 
 		}
 		if drain.MustLeave(&pod, nodeReady) {
 			s.Leaving = append(s.Leaving, name)
+			if pod.DeletionTimestamp == nil {
+				s.Unevicted++
+			}
 		}
 		// nodeup checks its own static pods. After an API server's restart, a kubelet may take a minute to update their mirrors.
 		if pod.DeletionTimestamp != nil || drain.Ready(&pod) || pod.Labels[nodeconfig.DigestLabel] != "" && pod.Annotations[corev1.MirrorPodAnnotationKey] != "" {
