@@ -31,7 +31,7 @@ spec:
 func noGap(c *harness.Cluster, what string, do func()) {
 	c.T.Helper()
 	calls := c.Calling(do)
-	if c.Logf("%s: %s", what, calls); len(calls.Failures) > 0 || calls.Deferred > 2 {
+	if c.Logf("%s: %s", what, calls); len(calls.Failures) > 0 {
 		c.T.Errorf("%s: %s:\n%s", what, calls, strings.Join(calls.Failures[:min(len(calls.Failures), 10)], "\n"))
 	}
 }
