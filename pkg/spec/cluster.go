@@ -2,7 +2,7 @@ package spec
 
 // ClusterSpec is the wanted state of a cluster.
 type ClusterSpec struct {
-	// CloudProvider is where the machines run: aws, gce or local.
+	// CloudProvider is where the machines run: aws, gce, metal or local.
 	CloudProvider string `json:"cloudProvider,omitempty"`
 	// KubernetesVersion is a release such as 1.34.3, or the URL of a release's directory.
 	KubernetesVersion string `json:"kubernetesVersion,omitempty"`

@@ -55,7 +55,7 @@ var sections = []Section{
 		Cause: AgentSilent,
 		hint:  "run `keelson toolbox dump --dir dump`, which falls back on SSH, or replace the machine",
 		Doc: "nodeup's connection is gone, or it has not reported for 25 s, and the console gives no reason. The machine may be frozen, or " +
-			"nodeup stopped. Pods run on, but nothing is repaired or renewed. Take a dump with `--private-key`, or replace the machine.",
+			"nodeup stopped. Pods run on, but nothing is repaired or renewed. Take a dump, which then goes over SSH, or replace the machine.",
 	}, {
 		Cause: AgentFailed, traits: StopsReports,
 		hint: "read `keelson logs {id} nodeup`, or if that cannot answer, `keelson toolbox dump --dir dump`",
@@ -120,8 +120,8 @@ var sections = []Section{
 	{Title: "The control plane", Causes: []Entry{{
 		Cause: ProtokubeFailed, traits: StopsReports,
 		hint: "read `keelson logs {id} protokube`, or if that cannot answer, `keelson toolbox dump --dir dump`",
-		Doc: "protokube exits, or one of its tasks fails. Read `keelson logs ID protokube`. If no protokube answers, take a dump with " +
-			"`--private-key`. etcd runs on without it.",
+		Doc: "protokube exits, or one of its tasks fails. Read `keelson logs ID protokube`. If no protokube answers, take a dump, " +
+			"which then goes over SSH. etcd runs on without it.",
 	}, {
 		Cause: StoreUnreadable, traits: StopsReports | Relayed,
 		hint: "check that the control plane can reach the state store, and that its role may read and write it",

@@ -150,7 +150,7 @@ func calls(from nodeconfig.Role, port enrol.Port, neighbour bool) bool {
 	switch {
 	case port.UDP:
 		return neighbour
-	case port.Number == nodeconfig.APIPort, port.Number == nodeconfig.ProtokubePort:
+	case port.Number == nodeconfig.APIPort, port.Number == reserved.StandbyPort, port.Number == nodeconfig.ProtokubePort:
 		return true
 	case port.Number == kubeletPort, strings.HasPrefix(port.Use, "etcd"):
 		return from != nodeconfig.Worker
@@ -169,7 +169,7 @@ func servingPorts(ctx context.Context, members []state.EnrolledHost) (serving []
 		}
 		for _, p := range reserved.Ports() {
 			port := enrol.Port{Number: p.Number, Use: p.User}
-			if !calls(nodeconfig.Worker, port, false) {
+			if !calls(nodeconfig.Worker, port, false) || p.Number == reserved.StandbyPort { // Nothing listens there most of the time.
 				continue
 			}
 			conn, err := (&net.Dialer{Timeout: time.Second}).DialContext(ctx, "tcp", net.JoinHostPort(cmp.Or(m.Public, m.Address), strconv.Itoa(p.Number)))
