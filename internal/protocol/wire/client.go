@@ -108,8 +108,14 @@ func open[In any](ctx context.Context, c client, path string, header http.Header
 	if err != nil {
 		return nil, err
 	}
+	req.Body = inPieces{req.Body}
 	return c.send(req)
 }
+
+// inPieces has a body sent in small frames, because protokube keeps buffers as large as a connection's largest.
+type inPieces struct{ io.ReadCloser }
+
+func (b inPieces) Read(p []byte) (int, error) { return b.ReadCloser.Read(p[:min(len(p), 1000)]) }
 
 // read returns a whole answer. A call whose context has no deadline gets one.
 func read[In any](ctx context.Context, c client, path string, header http.Header, in In) ([]byte, error) {

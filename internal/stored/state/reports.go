@@ -3,12 +3,22 @@ package state
 import (
 	"context"
 	"errors"
+	"io"
 	"strings"
 
 	"github.com/keelson/keelson/internal/protocol/report"
 	"github.com/keelson/keelson/internal/stored/store"
 	"github.com/keelson/keelson/internal/stored/versioned"
 )
+
+// WriteReport streams a protokube's report to the store. That of a large cluster has tens of megabytes.
+func (c Cluster) WriteReport(ctx context.Context, k report.Protokube) error {
+	r, w := io.Pipe()
+	defer r.Close()
+	go func() { w.CloseWithError(k.Encode(w)) }()
+	_, err := c.Store.Put(ctx, c.Report(k.Machine).Key, r, store.Condition{})
+	return err
+}
 
 // Reports returns each protokube's last report, and a Fault for each that cannot be read.
 func (c Cluster) Reports(ctx context.Context) (protokubes []report.Protokube, faults []*Fault, err error) {

@@ -11,7 +11,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -55,8 +54,8 @@ func main() {
 
 func run(ctx context.Context) error {
 	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
-	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(daemon.MemoryLimit)
+	if os.Getenv("GOGC") == "" {
+		go daemon.LimitGarbage(ctx)
 	}
 	var boot nodeconfig.Boot
 	data, err := os.ReadFile(nodeconfig.BootPath)

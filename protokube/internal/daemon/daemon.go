@@ -41,10 +41,6 @@ import (
 	"github.com/keelson/keelson/protokube/internal/viewer"
 )
 
-// MemoryLimit is where the garbage collector should begin to trade time for memory. With 5,000 agents a lower one
-// has it run without pause, and a higher one takes the process past 500 MiB.
-const MemoryLimit = 448 << 20
-
 // Etcd is the etcd manager, which needs a real machine.
 type Etcd interface {
 	Run(context.Context) error

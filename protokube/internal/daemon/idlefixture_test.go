@@ -163,7 +163,7 @@ func newIdleCluster(t *testing.T, protokubes int) *idleCluster {
 	c.addSecret(wire.SecretDockerConfig, "first")
 	users := map[string]state.User{"ci": {Name: "ci", Account: "ci-1", Expires: time.Now().AddDate(1, 0, 0)}}
 	must(c.state.Users().Put(ctx, &state.Users{Version: state.Format, Users: users}, store.Condition{}))
-	recipient := must(age.GenerateX25519Identity()).Recipient().String()
+	recipient := must(age.GenerateHybridIdentity()).Recipient().String()
 	c.publish(func(r *state.Revision) {
 		r.Cluster = &spec.Cluster{Metadata: spec.Metadata{Name: "test.k8s.local"}}
 		r.Cluster.Spec.OffsiteBackups = spec.OffsiteBackups{Store: "s3://second", Recipients: []string{recipient}}

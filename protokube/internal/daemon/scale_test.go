@@ -7,9 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
-	"runtime/debug"
 	"strconv"
 	"strings"
 	"sync"
@@ -37,7 +37,7 @@ type scale struct {
 func BenchmarkScale(b *testing.B) {
 	var small, large scale
 	for b.Loop() {
-		small, large = runScale(b, 500), runScale(b, 5000)
+		small, large = runScale(b, 500, 500), runScale(b, 5000, 5000)
 	}
 	b.ReportMetric(0, "ns/op")
 	atMost := func(target, value float64, name string) {
@@ -56,18 +56,37 @@ func BenchmarkScale(b *testing.B) {
 	atMost(12, large.mebibytes/small.mebibytes, "memory-growth")
 }
 
+// BenchmarkTwentyThousand is BenchmarkScale with 20,000 agents. Only 1,000 are joining at a time: they share a processor,
+// and if all began at once, each one's handshake would outlast its timeout.
+func BenchmarkTwentyThousand(b *testing.B) {
+	const agents, target = 20_000, 60
+	var result scale
+	for b.Loop() {
+		result = runScale(b, agents, 1000)
+	}
+	each := result.mebibytes * 1024 / agents
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(result.join.Seconds(), "join-s")
+	b.ReportMetric(result.retarget.Seconds(), "retarget-s")
+	b.ReportMetric(result.cpu.Seconds(), "protokube-cpu-s")
+	if b.ReportMetric(each, "KiB/agent"); each >= target {
+		b.Errorf("protokube takes %.1f KiB for each agent, and the target is under %d", each, target)
+	}
+}
+
 // BenchmarkScaleServer is the other process. It serves until its input ends.
 func BenchmarkScaleServer(b *testing.B) {
 	args := strings.Split(os.Getenv(scaleEnv), "\n")
 	if len(args) != 4 {
 		b.Skip("run by BenchmarkScale")
 	}
-	debug.SetMemoryLimit(daemon.MemoryLimit)
+	go daemon.LimitGarbage(b.Context())
 	c := openCluster(b, args[0], args[1])
 	c.port = args[2]
 	for i := range must(strconv.Atoi(args[3])) {
 		c.cloud.launch(scaleID(i), "nodes", fmt.Sprintf("10.0.%d.%d", i>>8, i&255))
 	}
+	c.adjust = func(o *daemon.Options) { o.Network = tunnelNetwork{new(net.Dialer), b, c.tunnel()} }
 	c.start(1)
 	must(io.Copy(io.Discard, os.Stdin))
 	if err := json.NewEncoder(os.Stderr).Encode(scale{StoreCalls: c.store.calls.Load(), Listings: c.cloud.listings.Load()}); err != nil {
@@ -75,9 +94,11 @@ func BenchmarkScaleServer(b *testing.B) {
 	}
 }
 
+func (c *cluster) tunnel() string { return c.subnet + "2:" + c.port }
+
 func scaleID(i int) string { return fmt.Sprintf("i-%017x", i) }
 
-func runScale(b *testing.B, agents int) (result scale) {
+func runScale(b *testing.B, agents, atOnce int) (result scale) {
 	c := newCluster(b)
 	server := exec.Command(must(os.Executable()), "-test.run=^$", "-test.bench=ScaleServer", "-test.benchtime=1x")
 	server.Env = append(os.Environ(), scaleEnv+"="+strings.Join([]string{c.dir, c.subnet, c.port, strconv.Itoa(agents)}, "\n"))
@@ -94,16 +115,22 @@ func runScale(b *testing.B, agents int) (result scale) {
 	var running, joined, retargeted sync.WaitGroup
 	defer running.Wait()
 	defer cancel()
-	begin, ids := make(chan struct{}), make([]string, agents)
+	begin, joining, ids := make(chan struct{}), make(chan struct{}, atOnce), make([]string, agents)
 	joined.Add(agents)
 	retargeted.Add(agents)
+	sockets, tunnel := socketsForAgents(), newTunnelDialer(c.tunnel())
 	for i := range ids {
 		ids[i] = scaleID(i)
-		a := must(wire.NewAgent(c.options(p, ids[i])))
+		options := c.options(p, ids[i])
+		if i >= sockets {
+			options.Dialer = tunnel
+		}
+		a := must(wire.NewAgent(options))
 		keys := map[string]crypto.PublicKey{wire.CertKubelet: must(pki.NewKey()).Public(), wire.CertKubeletServer: must(pki.NewKey()).Public()}
 		running.Go(func() {
 			<-begin
-			simulate(ctx, b, a, keys, sync.OnceFunc(joined.Done), sync.OnceFunc(retargeted.Done))
+			joining <- struct{}{}
+			simulate(ctx, b, a, keys, sync.OnceFunc(func() { <-joining; joined.Done() }), sync.OnceFunc(retargeted.Done))
 		})
 	}
 	start := time.Now()

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/internal/protocol/report"
-	"github.com/keelson/keelson/internal/stored/store"
 	"github.com/keelson/keelson/internal/wait"
 	"github.com/keelson/keelson/protokube/internal/mirror"
 )
@@ -30,7 +29,7 @@ func (d *Daemon) writeReports(ctx context.Context) {
 			continue
 		}
 		writing, cancel := context.WithTimeout(ctx, mirror.Timeout)
-		_, err := d.opts.State.Report(d.opts.Self.ID).Put(writing, &r, store.Condition{})
+		err := d.opts.State.WriteReport(writing, r)
 		cancel()
 		if d.problems.Set("reports", report.StoreUnreadable, err); err == nil {
 			written, said = r.Time, says

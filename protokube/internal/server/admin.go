@@ -58,7 +58,11 @@ func (s *Server) status(w http.ResponseWriter, r *http.Request) error {
 	}
 	all.Protokubes = append(all.Protokubes, s.opts.Status())
 	slices.SortFunc(all.Protokubes, func(a, b report.Protokube) int { return strings.Compare(a.Machine, b.Machine) })
-	return answer(w, all)
+	w.Header().Set("Content-Type", "application/json")
+	if all.Encode(w) != nil {
+		panic(http.ErrAbortHandler) // A part may have been sent.
+	}
+	return nil
 }
 
 func (s *Server) poke(_ http.ResponseWriter, r *http.Request) error {

@@ -38,6 +38,9 @@ func (s *Server) report(w http.ResponseWriter, r *http.Request, b state.Binding)
 	if err != nil {
 		return err
 	}
+	if len(s.opts.Roster.View().Machines) > manyMachines {
+		m.Timeline = shorten(m.Timeline)
+	}
 	a := s.agent(b.ID)
 	s.mu.Lock()
 	old := a.report

@@ -88,8 +88,13 @@ func answer[T any](w http.ResponseWriter, out T) error {
 // send writes in small pieces, because a connection keeps a buffer as large as its largest frame.
 // It ignores a failed write, which means that the caller is gone.
 func send(w http.ResponseWriter, data []byte) error {
-	for piece := range slices.Chunk(data, 2<<10) {
-		if _, err := w.Write(piece); err != nil {
+	const size = 2000 // which with a frame's header is under 2 KiB
+	var out io.Writer = w
+	if len(data) > size {
+		out = flushing{w}
+	}
+	for piece := range slices.Chunk(data, size) {
+		if _, err := out.Write(piece); err != nil {
 			break
 		}
 	}

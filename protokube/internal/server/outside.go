@@ -56,12 +56,16 @@ func (o *outsiders) remove(conn net.Conn) {
 	o.conns = slices.DeleteFunc(o.conns, func(c net.Conn) bool { return c == conn })
 }
 
+// opened is called with each new connection, before its handshake.
+func (s *Server) opened(conn net.Conn) {
+	if s.fromOutside(conn.RemoteAddr().String()) {
+		s.outsiders.add(conn)
+	}
+}
+
 // trackConnection is the HTTP server's ConnState hook.
 func (s *Server) trackConnection(conn net.Conn, state http.ConnState) {
-	switch {
-	case state == http.StateNew && s.fromOutside(conn.RemoteAddr().String()):
-		s.outsiders.add(conn)
-	case state == http.StateClosed:
+	if state == http.StateClosed {
 		s.outsiders.remove(conn)
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/tls"
-	"errors"
 	"log/slog"
 	"net"
 	"net/http"
@@ -90,6 +89,8 @@ func New(opts Options) *Server {
 
 // Serve answers on a listener until the context ends. The mirror must have a snapshot.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	server := &http.Server{
 		Handler: s.handler(),
 		TLSConfig: &tls.Config{
@@ -97,6 +98,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 			// The handshake proves that the client has its certificate's key. Who that is, each call decides.
 			ClientAuth:             tls.RequestClientCert,
 			SessionTicketsDisabled: true,
+			NextProtos:             []string{"h2", "http/1.1"},
 			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 				return s.credential.Get(s.opts.Mirror.Snapshot())
 			},
@@ -115,8 +117,8 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		ConnState:         s.trackConnection,
 	}
 	go s.dismiss(ctx)
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	if err := server.ServeTLS(listener, "", ""); !errors.Is(err, http.ErrServerClosed) {
+	defer server.Close()
+	if err := server.Serve(newHandshaker(ctx, listener, server.TLSConfig.Clone(), s.opened)); ctx.Err() == nil {
 		return err
 	}
 	return nil
