@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path"
 	"path/filepath"
@@ -29,6 +30,8 @@ type Programs struct {
 	Boot    nodeconfig.Boot
 	// Executable is the path of the running nodeup, with links resolved.
 	Executable string
+	// BeforeSwitch, if set, ends what another nodeup could not take over.
+	BeforeSwitch func() error
 }
 
 func (p *Programs) names() []string {
@@ -140,6 +143,7 @@ func (p *Programs) Resources(applied, lastGood *nodeconfig.Config) []engine.Reso
 
 func (p *Programs) handover() engine.Resource {
 	restart := func(ctx context.Context) error {
+		p.prepareSwitch()
 		return report.Because(report.AgentFailed, p.Host.Systemd.Submit(ctx, host.Restart, layout.NodeupUnit))
 	}
 	return engine.Func{
@@ -148,6 +152,16 @@ func (p *Programs) handover() engine.Resource {
 		Compare: func(context.Context) (*engine.Change, error) {
 			return &engine.Change{Action: engine.Update, Diff: []engine.Field{{Path: "restart", To: "nodeup changed"}}, Apply: restart}, nil
 		},
+	}
+}
+
+// prepareSwitch holds up no switch: the other nodeup may be the only one that works.
+func (p *Programs) prepareSwitch() {
+	if p.BeforeSwitch == nil {
+		return
+	}
+	if err := p.BeforeSwitch(); err != nil {
+		slog.Warn("switching to another nodeup all the same", "error", err)
 	}
 }
 

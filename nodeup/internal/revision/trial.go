@@ -97,6 +97,11 @@ func (s State) excuses(fault Fault) bool {
 	return present && fault.Kind != Overridden && (before != Waiting || fault.Kind != Crashing)
 }
 
+// Provisional reports whether the applied revision has yet to prove itself against a last good one.
+func (s State) Provisional() bool {
+	return s.Trial.Open && !s.Trial.Final && s.LastGood.Config != nil
+}
+
 func (s State) blamed() bool {
 	return s.Failure != nil && s.Failure.Revision == s.Applied.Number && s.Failure.Attempt == s.Trial.Attempt
 }

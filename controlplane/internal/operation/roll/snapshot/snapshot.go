@@ -75,7 +75,9 @@ type Pods struct {
 	// Leaving are those that a drain must still remove, and Refusal is why the last eviction failed.
 	Leaving []string
 	Refusal string
-	Unready []Pod
+	// Unevicted counts those of Leaving that have not been told to.
+	Unevicted int
+	Unready   []Pod
 	// Pending are the others that do not run yet.
 	Pending []string
 	// Newest is when the latest was created.
@@ -157,4 +159,12 @@ func FirstProblem(machine report.Machine, causes ...report.Cause) (report.Proble
 		return report.Problem{}, false
 	}
 	return machine.Problems[i], true
+}
+
+// EtcdOf returns what a machine's protokube reports of its etcd clusters.
+func (s *Snapshot) EtcdOf(machine string) []report.Etcd {
+	if i := slices.IndexFunc(s.Protokubes, func(k report.Protokube) bool { return k.Machine == machine }); i >= 0 {
+		return s.Protokubes[i].Etcd
+	}
+	return nil
 }

@@ -26,7 +26,7 @@ func drain(in Input) Result {
 // leavesBalancers is done once no balancer sends traffic to a machine that is to go. The only control-plane machine
 // stays in: no other can serve the API before it is gone, so draining it would only lengthen the outage.
 func leavesBalancers(in Input) Result {
-	if !in.CanDeregister || !in.Task.Terminates() || in.Group.Role == nodeconfig.ControlPlane && in.controlPlanes() == 1 {
+	if !in.CanDeregister || !in.Task.Terminates() || in.leavesStopped() || in.Group.Role == nodeconfig.ControlPlane && in.controlPlanes() == 1 {
 		return done
 	}
 	targets, read := in.Targets[in.Task.Machine]
@@ -68,9 +68,9 @@ func successorInService(in Input) Result {
 	if !read {
 		return waiting("the state of its balancers")
 	}
-	noVolumes := in.Group.Role == nodeconfig.ControlPlane && in.Task.Stage == progress.Surging
+	noEtcd := lacksEtcd(in)
 	for _, t := range targets {
-		serves := t.Listener != "" && (!noVolumes || t.Listener != cloud.APIListener().Name)
+		serves := t.Listener != "" && (!noEtcd || t.Listener != cloud.APIListener().Name)
 		if !t.Registered() || serves && t.State != cloud.TargetHealthy && !slices.Contains(in.Task.Excused, t.Name) {
 			return waiting("its replacement %s to be in service: %s", id, t)
 		}

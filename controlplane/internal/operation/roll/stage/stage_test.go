@@ -51,6 +51,14 @@ func TestWhatAStageDecides(t *testing.T) {
 	stopped := func(in *Input) {
 		in.Machines["i-1"] = cloud.Machine{ID: "i-1", Role: nodeconfig.Worker, State: cloud.Stopped}
 	}
+	replaced := func(in *Input) { in.Task.Action, in.PostDrainDelay = change.Replace, time.Minute }
+	balanced := func(in *Input) { in.CanDeregister = true }
+	holds := func(unevicted int, refusal string) func(*Input) {
+		return func(in *Input) {
+			in.Nodes["a"] = snapshot.Node{Ready: true, Mark: snapshot.Mark{Cordoned: true}}
+			in.Pods["a"] = snapshot.Pods{Leaving: []string{"shop/web"}, Unevicted: unevicted, Refusal: refusal}
+		}
+	}
 	type edits = []func(*Input)
 	for name, c := range map[string]struct {
 		stage    progress.Stage
@@ -60,6 +68,10 @@ func TestWhatAStageDecides(t *testing.T) {
 		sendBack bool
 	}{
 		"a stopped worker":             {progress.Fetching, edits{stopped}, Skipped, "", false},
+		"a running machine's pods end": {progress.Draining, edits{replaced, holds(0, "")}, Waiting, "shop/web", false},
+		"a stopped one's are evicted":  {progress.Draining, edits{replaced, stopped, holds(1, "")}, Waiting, "shop/web", false},
+		"and not waited for":           {progress.Draining, edits{replaced, stopped, balanced, holds(0, "")}, Done, "", false},
+		"nor is their budget":          {progress.Draining, edits{replaced, stopped, holds(1, "a budget")}, Done, "", false},
 		"a change under way":           {progress.Applying, edits{assigned}, Waiting, "it to be healthy on revision 2", false},
 		"a change that takes too long": {progress.Applying, edits{assigned, late}, Failed, "it is sent back to revision 1", true},
 		"one that cannot go back":      {progress.Applying, edits{assigned, late, oneWay}, Failed, "healthy on revision 2", false},
@@ -77,6 +89,35 @@ func TestWhatAStageDecides(t *testing.T) {
 		r := Run(in)
 		if r.Status != c.status || !strings.HasSuffix(r.Reason, c.reason) || (r.Reason == "") != (c.reason == "") || r.SendBack != c.sendBack {
 			t.Errorf("%s: %+v", name, r)
+		}
+	}
+}
+
+func TestTheOldControlPlaneStaysUntilAReplacementThatBorrowsItsEtcdServes(t *testing.T) {
+	member := func(borrowed, healthy bool) []report.Etcd {
+		return []report.Etcd{{Cluster: "main", Member: "a", Borrowed: borrowed, Members: []report.EtcdMember{{Name: "a", Machine: "i-1", Healthy: healthy}}}}
+	}
+	for name, c := range map[string]struct {
+		etcd  []report.Etcd
+		phase report.Phase
+		want  Status
+	}{
+		"its API server is starting": {member(true, true), report.Applying, Waiting},
+		"it serves":                  {member(true, true), report.Ready, Done},
+		"it may not borrow":          {member(false, true), report.Applying, Done},
+		"the old member is broken":   {member(true, false), report.Applying, Done},
+		"it has no etcd program yet": {nil, report.Applying, Waiting},
+	} {
+		in := worker(progress.Surging)
+		in.Group.Role, in.Task.Successor = nodeconfig.ControlPlane, "i-2"
+		in.Machines["i-2"] = cloud.Machine{ID: "i-2", Node: "a"}
+		in.Agents["i-2"] = report.Agent{Connected: true, Report: report.Machine{Phase: c.phase, Applied: 2}}
+		in.Protokubes = []report.Protokube{{Machine: "i-2", Etcd: c.etcd}}
+		if r := successorHealthy(in); r.Status != c.want {
+			t.Errorf("%s: %+v", name, r)
+		}
+		if in.Now = in.Now.Add(in.ValidationTimeout * 2 / 3); c.etcd != nil && successorHealthy(in).Status != Done {
+			t.Errorf("%s: it is waited for until the roll fails", name)
 		}
 	}
 }
