@@ -60,6 +60,8 @@ type Options struct {
 	Events     graph.FileEvents
 	Policies   enforce.Enforcer
 	Dial       func(wire.AgentOptions) (link.Protokube, error)
+	// BeforeSwitch is that of program.Programs.
+	BeforeSwitch func() error
 	// Transport carries downloads; nil means the network, through the config's proxy.
 	Transport http.RoundTripper
 	// Dump writes the machine's dump.
@@ -111,7 +113,7 @@ func New(o Options) (*Agent, error) {
 		Dir: h.Path(layout.AssetDir), BaseURL: o.Boot.AssetsURL, Authorize: o.Metadata.Authorize,
 		Client: &http.Client{Transport: wire.AssetsTransport{Assets: throughProtokube{a}, Others: transport}},
 	}
-	a.programs = &program.Programs{Host: h, Fetcher: downloads.fetcher, Boot: o.Boot, Executable: o.Executable}
+	a.programs = &program.Programs{Host: h, Fetcher: downloads.fetcher, Boot: o.Boot, Executable: o.Executable, BeforeSwitch: o.BeforeSwitch}
 
 	a.cloud = &cloudWatcher{host: h, log: o.Log, metadata: o.Metadata, state: state, problems: board, timeline: steps, reports: reports}
 	a.policies = &enforce.Policies{Enforcer: o.Policies, Host: h, State: state, Problems: board, Reports: reports}

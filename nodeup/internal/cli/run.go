@@ -16,10 +16,12 @@ import (
 	"github.com/keelson/keelson/internal/protocol/wire"
 	"github.com/keelson/keelson/nodeup/internal/agent"
 	"github.com/keelson/keelson/nodeup/internal/agent/link"
+	"github.com/keelson/keelson/nodeup/internal/network"
 	"github.com/keelson/keelson/nodeup/internal/notify"
 	"github.com/keelson/keelson/nodeup/internal/policy"
 	"github.com/keelson/keelson/nodeup/internal/record"
 	"github.com/keelson/keelson/nodeup/internal/render"
+	"github.com/keelson/keelson/nodeup/internal/staticpod"
 )
 
 // open returns this machine's agent, which is not running.
@@ -41,11 +43,12 @@ func (a *App) open(ctx context.Context) (*agent.Agent, error) {
 		Services: func(h *host.Host, f *asset.Fetcher, wake func(...engine.ID)) agent.Services {
 			return render.New(h, f, wake)
 		},
-		Dial:    func(o wire.AgentOptions) (link.Protokube, error) { return wire.NewAgent(o) },
-		Dump:    a.writeDump,
-		Console: console(a.Host.Path("/dev/console")),
-		Log:     a.logger(),
-		Alive:   func() { _, _ = daemon.SdNotify(false, daemon.SdNotifyWatchdog) },
+		Dial:         func(o wire.AgentOptions) (link.Protokube, error) { return wire.NewAgent(o) },
+		BeforeSwitch: func() error { return staticpod.DropStandby(a.Host, network.New(a.Host)) },
+		Dump:         a.writeDump,
+		Console:      console(a.Host.Path("/dev/console")),
+		Log:          a.logger(),
+		Alive:        func() { _, _ = daemon.SdNotify(false, daemon.SdNotifyWatchdog) },
 	})
 }
 

@@ -41,10 +41,6 @@ import (
 	"github.com/keelson/keelson/protokube/internal/viewer"
 )
 
-// MemoryLimit is where the garbage collector should begin to trade time for memory. With 5,000 agents a lower one
-// has it run without pause, and a higher one takes the process past 500 MiB.
-const MemoryLimit = 448 << 20
-
 // Etcd is the etcd manager, which needs a real machine.
 type Etcd interface {
 	Run(context.Context) error
@@ -129,7 +125,11 @@ func New(ctx context.Context, opts Options) (*Daemon, error) {
 		return nil, err
 	}
 	d.inputs.Store(&etcd.Inputs{})
-	d.etcd = opts.Etcd(func() etcd.Inputs { return *d.inputs.Load() }, d.bell)
+	d.etcd = opts.Etcd(func() etcd.Inputs {
+		in := *d.inputs.Load()
+		in.APIVersion = d.api.Version
+		return in
+	}, d.bell)
 	d.mirror = mirror.New(ctx, opts.UID, opts.State, d.disk, d.problems)
 	d.roster = roster.New(ctx, opts.State, d.disk, d.problems)
 	d.api = node.NewAPI(opts.API, opts.Network, d.mirror, d.roster)

@@ -6,6 +6,7 @@ import (
 	"github.com/keelson/keelson/controlplane/internal/operation/roll/progress"
 	"github.com/keelson/keelson/controlplane/internal/operation/roll/snapshot"
 	"github.com/keelson/keelson/internal/cloud"
+	"github.com/keelson/keelson/internal/protocol/report"
 	"github.com/keelson/keelson/internal/protocol/wire"
 	"github.com/keelson/keelson/internal/stored/change"
 )
@@ -67,11 +68,17 @@ func (n turn) puttingBack(t *progress.Task) bool {
 // dropSuccessor replaces a failed replacement whose predecessor is gone, once the group launches good machines again.
 func (n turn) dropSuccessor(t *progress.Task) {
 	successor, exists := n.snap.Machines[t.Successor]
-	if !exists || !restores(n.Roll, n.group, n.snap) || n.snap.Agents[t.Successor].Report.LastGood != 0 {
+	if !exists || !restores(n.Roll, n.group, n.snap) || hasWorked(n.snap, t.Successor) {
 		t.Drop()
 	} else if n.snap.Assignments.Launch[n.group.Name] == n.group.Good {
 		*t = progress.Task{Machine: successor.ID, Node: successor.Node, Action: change.Replace, Stage: progress.Removing, Surplus: true}
 	}
+}
+
+// hasWorked asks a control-plane machine's etcd too, since its agent may have been healthy on its predecessor's members.
+func hasWorked(snap *snapshot.Snapshot, machine string) bool {
+	neverServed := func(e report.Etcd) bool { return e.LastQuorum.IsZero() && e.Step != "" }
+	return snap.Agents[machine].Report.LastGood != 0 && !slices.ContainsFunc(snap.EtcdOf(machine), neverServed)
 }
 
 // restoredLaunches gives the new machines of every group that the roll did not finish its last good revision.

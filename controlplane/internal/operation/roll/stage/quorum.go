@@ -90,11 +90,11 @@ func membersHealthy(in Input, machine string) Result {
 	if in.Group.Role != nodeconfig.ControlPlane {
 		return done
 	}
-	i := slices.IndexFunc(in.Protokubes, func(k report.Protokube) bool { return k.Machine == machine })
-	if i < 0 || len(in.Protokubes[i].Etcd) == 0 {
+	clusters := in.EtcdOf(machine)
+	if len(clusters) == 0 {
 		return waiting("its protokube to report on etcd")
 	}
-	for _, e := range in.Protokubes[i].Etcd {
+	for _, e := range clusters {
 		own := slices.IndexFunc(e.Members, func(m report.EtcdMember) bool { return m.Name == e.Member && m.Healthy && !m.Learner })
 		if e.Step != "" || own < 0 {
 			return waiting("its member of etcd %s: %s", e.Cluster, cmp.Or(e.Step, "it is not healthy"))
