@@ -9,13 +9,7 @@ SEED ?= 1
 DURATION ?= 10m
 
 export CGO_ENABLED := 0
-# Compiling is most of a first run. The linker drops the debugging tables, so the compiler need not write them, and inlining
-# takes half its time in the generated clients of APIs, which wait for the network. Releases and your own GOFLAGS have neither.
-GENERATED := github.com/aws google.golang.org/api k8s.io/api k8s.io/client-go
-ifndef GOFLAGS
-export GOFLAGS := $(shell go env GOFLAGS) -gcflags=all=-dwarf=false $(foreach path,$(GENERATED),'-gcflags=$(path)/...=-dwarf=false -l')
-endif
-# The compiler otherwise spends a quarter of its time on collecting garbage.
+# Compiling is most of a first run, and a fifth of that is otherwise the collection of garbage.
 ROOMY := GOGC=400 GOMEMLIMIT=3GiB
 # A regular expression may hold quotes and a $, so it reaches the test untouched by make and the shell.
 export KEELSON_FOCUS := $(value FOCUS)
