@@ -146,7 +146,8 @@ func BenchmarkCommandsThatRestart(b *testing.B) {
 		l.Local("kill", l.words["CONTROL"])
 		l.Keelson("edit", "cluster", "--set", "spec.kubelet.maxPods=65")
 		off := l.as("the control plane is off")
-		off.once("update cluster", "reconcile cluster", "get instances", "etcd status")
+		off.once("update cluster", "reconcile cluster", "get instances")
+		off.exits(1, "etcd status")
 		off.exits(1, "validate cluster")
 	})
 }

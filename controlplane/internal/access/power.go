@@ -132,3 +132,11 @@ func (u *unanswered) Read(p []byte) (int, error) {
 	}
 	return n, err
 }
+
+// Close does not complain that guard was first, since TLS would add that to errOff.
+func (u *unanswered) Close() error {
+	if err := u.Conn.Close(); !errors.Is(err, net.ErrClosed) {
+		return err
+	}
+	return nil
+}
