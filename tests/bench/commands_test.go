@@ -109,7 +109,7 @@ func (l lived) timeStoreReads() {
 }
 
 func (l lived) timeOffsite() {
-	identity, err := age.GenerateX25519Identity()
+	identity, err := age.GenerateHybridIdentity()
 	must(l.b, err)
 	l.words["RECIPIENT"], l.words["COPIES"] = identity.Recipient().String(), filepath.Join(l.Dir, "copies")
 	l.File("key.txt", identity.String())

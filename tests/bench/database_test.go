@@ -28,7 +28,7 @@ func BenchmarkLargeDatabase(b *testing.B) {
 		c.Create("--node-count", "1", "--set", "spec.containerd.installCriCtl=true", "--set", "spec.etcdClusters[0].etcdMembers[0].volumeSize=20",
 			"--set", "spec.etcdClusters[0].manager.env[0].name=ETCD_QUOTA_BACKEND_BYTES", "--set", "spec.etcdClusters[0].manager.env[0].value=4294967296")
 		c.Keelson("toolbox", "shell", c.ControlPlane()[0], "--", "sh", "-c", fmt.Sprintf(fillEtcd, 200*scale))
-		identity, err := age.GenerateX25519Identity()
+		identity, err := age.GenerateHybridIdentity()
 		must(b, err)
 		c.File("key.txt", identity.String())
 		s := stopwatch{b, c.Try, record, map[string]string{"RECIPIENT": identity.Recipient().String(), "COPIES": filepath.Join(c.Dir, "copies")}}
