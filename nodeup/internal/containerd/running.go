@@ -98,6 +98,18 @@ func (r *Runtime) SystemPods(ctx context.Context) (pods []Pod, err error) {
 	return pods, err
 }
 
+// PodUID returns that of the running pod with a label, or nothing.
+func (r *Runtime) PodUID(ctx context.Context, label, value string) (uid string, err error) {
+	err = r.call(ctx, askTimeout, func(ctx context.Context, c *connection) error {
+		pods, err := readyPods(ctx, c, label, value)
+		if len(pods) > 0 {
+			uid = pods[0].GetMetadata().GetUid()
+		}
+		return err
+	})
+	return uid, err
+}
+
 // Running reports whether a container of the pods with a label may still run, also in a pod that is being stopped.
 func (r *Runtime) Running(ctx context.Context, label, value string) (running bool, err error) {
 	err = r.call(ctx, askTimeout, func(ctx context.Context, c *connection) error {

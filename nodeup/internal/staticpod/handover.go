@@ -65,8 +65,6 @@ func (h handover) plan(change *engine.Change) *engine.Change {
 		}
 		change = &engine.Change{Action: engine.Update, Diff: []engine.Field{{Path: "standby", From: "present", To: "absent"}}}
 		h.write = func(context.Context) error { return engine.Transient(errors.New("its manifest has changed meanwhile")) }
-	} else if old, _ := h.stored(h.pod); old[digestLabel] == "" || old[digestLabel] == h.pod.digest {
-		return change // There is no server yet, or the file was edited and the kubelet has restarted it anyway.
 	} else {
 		h.write = change.Apply
 	}

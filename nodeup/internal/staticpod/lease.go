@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keelson/keelson/internal/engine"
 	"github.com/keelson/keelson/internal/wait"
 	"github.com/keelson/keelson/nodeup/internal/health"
 	"github.com/keelson/keelson/nodeup/internal/overlay"
@@ -33,15 +32,11 @@ func (l lease) holder() (name string) {
 	return name
 }
 
-// releasing has a change to the controller manager's manifest give up the old process's lease, once that process has ended.
+// releasing has the write of the controller manager's manifest give up the old process's lease, once that process has ended.
 // Unlike the scheduler it does not do so itself, and no controller would run until the lease had expired.
-func (s Surroundings) releasing(p *Pod, change *engine.Change) *engine.Change {
-	old, _ := s.stored(p)
-	if change == nil || old[digestLabel] == "" || old[digestLabel] == p.digest {
-		return change
-	}
-	write, endpoint := change.Apply, p.leaseOf(s.Host, "127.0.0.1:443")
-	change.Apply = func(ctx context.Context) error {
+func (s Surroundings) releasing(p *Pod, oldDigest string, write func(context.Context) error) func(context.Context) error {
+	endpoint := p.leaseOf(s.Host, "127.0.0.1:443")
+	return func(ctx context.Context) error {
 		before, _ := getLease(ctx, endpoint) // Without it, the lease is left to expire.
 		hostname, _ := os.Hostname()
 		if err := write(ctx); err != nil || !strings.HasPrefix(before.holder(), hostname+"_") {
@@ -49,10 +44,7 @@ func (s Surroundings) releasing(p *Pod, change *engine.Change) *engine.Change {
 		}
 		ctx, cancel := context.WithTimeout(ctx, releaseTimeout)
 		defer cancel()
-		err := wait.Until(ctx, handoverPause, func() (bool, error) {
-			running, err := s.Runtime.Running(ctx, digestLabel, old[digestLabel])
-			return !running, err
-		})
+		err := s.awaitExit(ctx, oldDigest, releaseTimeout)
 		if err == nil {
 			retry, _ := time.ParseDuration(overlay.Value(p.flags, "leader-elect-retry-period", "2s")) // The program names a bad value.
 			err = release(ctx, endpoint, before.holder(), retry*5/4)
@@ -62,7 +54,6 @@ func (s Surroundings) releasing(p *Pod, change *engine.Change) *engine.Change {
 		}
 		return nil
 	}
-	return change
 }
 
 func getLease(ctx context.Context, endpoint health.Endpoint) (l lease, err error) {

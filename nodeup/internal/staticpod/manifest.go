@@ -128,7 +128,7 @@ func (p *Pod) newManifest(args []string, env map[string]string, component nodeco
 	return manifest{APIVersion: "v1", Kind: "Pod", Metadata: metadata{Name: name, Namespace: "kube-system", Labels: labels, Annotations: component.Annotations}, Spec: spec}
 }
 
-// grace is how long an API server may take to stop. A stream, such as that of a followed log, keeps it for all of that time.
+// grace is how long the pod is given to stop. A stream, such as that of a followed log, keeps an API server for all of that time.
 func (p *Pod) grace() time.Duration {
 	delay, _ := time.ParseDuration(overlay.Value(p.flags, "shutdown-delay-duration", "")) // The server names a bad value.
 	return max(delay, 0) + 10*time.Second

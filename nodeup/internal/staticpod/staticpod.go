@@ -35,6 +35,7 @@ const restoresLabel = "keelson.dev/restores"
 type Runtime interface {
 	LatestRun(ctx context.Context, label, value string) (*containerd.Run, error)
 	Running(ctx context.Context, label, value string) (bool, error)
+	PodUID(ctx context.Context, label, value string) (string, error)
 	Processes(ctx context.Context, label, value string) ([]int, error)
 }
 
@@ -146,11 +147,17 @@ func (p *Pod) Resources(s Surroundings, needs ...engine.ID) []engine.Resource {
 		manifest.Requires = append(manifest.Requires, host.FileID(file.Path))
 	}
 	return append(resources, manifestFile{h.File(manifest), manifest, func(change *engine.Change) *engine.Change {
+		// Without an old digest there is no pod yet. With the same one the file was edited, and the kubelet has restarted the pod anyway.
+		old, _ := s.stored(p)
+		replaces := change != nil && old[digestLabel] != "" && old[digestLabel] != p.digest
+		if replaces {
+			change.Apply = s.inTurn(p, old[digestLabel], change.Apply)
+		}
 		switch {
-		case p.standby != nil:
+		case p.standby != nil && (replaces || change == nil):
 			return handover{Surroundings: s, pod: p}.plan(change)
-		case p.Name == layout.ControllerManager:
-			return s.releasing(p, change)
+		case p.Name == layout.ControllerManager && replaces:
+			change.Apply = s.releasing(p, old[digestLabel], change.Apply)
 		}
 		return change
 	}})

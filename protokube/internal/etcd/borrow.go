@@ -127,6 +127,13 @@ func (l *loan) isOpen() bool {
 	return l.listener != nil
 }
 
+// isHolding reports whether connections have just begun to wait for the member.
+func (l *loan) isHolding() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.listener != nil && time.Since(l.broke) < holdTimeout
+}
+
 // waitingSince starts a wait anew when the holder has gone, so that the volume is asked for often just then.
 func (l *loan) waitingSince(since time.Time) time.Time {
 	l.mu.Lock()

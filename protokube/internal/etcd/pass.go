@@ -73,7 +73,8 @@ func (m *member) pass(ctx context.Context) (step, error) {
 	// Only a recovery must look for a quorum first.
 	todo := next(p.now)
 	if err != nil || todo.action != start && (todo.action != found || p.now.permit.Survivor() != "") {
-		if m.tls.Load() != nil {
+		// While calls wait for the volume, no time goes to asking its last holder, which may be silent by now.
+		if m.tls.Load() != nil && !m.loan.isHolding() {
 			p.others = m.survey(ctx)
 		}
 		if err == nil {

@@ -106,7 +106,7 @@ func (r *Rotation) Run(ctx context.Context) error {
 			said = list
 			fmt.Fprintf(progress, "Waiting for:\n%s\n", list)
 		}
-		round.Pause = time.Second + time.Duration(len(w.machines))*5*time.Millisecond
+		round.Pause = 300*time.Millisecond + time.Duration(len(w.machines))*5*time.Millisecond
 	}
 	return fmt.Errorf("%w; run the command again to continue", context.Cause(ctx))
 }

@@ -102,7 +102,7 @@ func replacePods(pods []pod, switched, now time.Time, evict bool) step {
 	moving := false
 	for _, p := range pods {
 		until := p.holdsOldUntil(switched)
-		if !until.After(now) {
+		if !until.After(now) || p.addon && p.departing { // An addon's pod needs no token to end.
 			continue
 		}
 		reason := "may hold an old token until " + until.UTC().Format(time.RFC3339)
