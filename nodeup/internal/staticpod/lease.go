@@ -37,9 +37,7 @@ func (l lease) holder() (name string) {
 func (s Surroundings) releasing(p *Pod, oldDigest string, write func(context.Context) error) func(context.Context) error {
 	endpoint := p.leaseOf(s.Host, "127.0.0.1:443")
 	return func(ctx context.Context) error {
-		before, _ := getLease(ctx, endpoint) // Without it, the lease is left to expire.
-		hostname, _ := os.Hostname()
-		if err := write(ctx); err != nil || !strings.HasPrefix(before.holder(), hostname+"_") {
+		if err := write(ctx); err != nil {
 			return err
 		}
 		ctx, cancel := context.WithTimeout(ctx, releaseTimeout)
@@ -47,7 +45,7 @@ func (s Surroundings) releasing(p *Pod, oldDigest string, write func(context.Con
 		err := s.awaitExit(ctx, oldDigest, releaseTimeout)
 		if err == nil {
 			retry, _ := time.ParseDuration(overlay.Value(p.flags, "leader-elect-retry-period", "2s")) // The program names a bad value.
-			err = release(ctx, endpoint, before.holder(), retry*5/4)
+			err = release(ctx, endpoint, retry*5/4)
 		}
 		if err != nil {
 			slog.WarnContext(ctx, "the old controller manager's lease is left to expire", "error", err)
@@ -64,11 +62,12 @@ func getLease(ctx context.Context, endpoint health.Endpoint) (l lease, err error
 	return l, err
 }
 
-// release frees a lease that still has this holder, and is not renewed for a while: another machine may have this
-// one's hostname. The API refuses the write if the lease has changed since it was read.
-func release(ctx context.Context, endpoint health.Endpoint, holder string, still time.Duration) error {
+// release frees a lease that is held under this machine's hostname, and is not renewed for a while: its holder may be the new
+// process, or on another machine of that name. The API refuses the write if the lease has changed since it was read.
+func release(ctx context.Context, endpoint health.Endpoint, still time.Duration) error {
+	hostname, _ := os.Hostname()
 	l, err := getLease(ctx, endpoint)
-	if err != nil || l.holder() != holder {
+	if err != nil || !strings.HasPrefix(l.holder(), hostname+"_") {
 		return err
 	}
 	wait.Sleep(ctx, still)
@@ -90,7 +89,7 @@ func release(ctx context.Context, endpoint health.Endpoint, holder string, still
 	if err != nil {
 		return err
 	}
-	if err := response.Body.Close(); err != nil || response.StatusCode == http.StatusOK {
+	if err := response.Body.Close(); err != nil || response.StatusCode == http.StatusOK || response.StatusCode == http.StatusConflict {
 		return err
 	}
 	return fmt.Errorf("update the lease: %s", response.Status)

@@ -6,10 +6,14 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/internal/wait"
+	"github.com/keelson/keelson/nodeup/internal/kubelet"
 )
 
 const (
 	replacePause = 50 * time.Millisecond
+	// kubeletStart is how long a new kubelet takes to find its pods' volumes. If a pod's manifest goes before that,
+	// the kubelet may wait two minutes for them, and keeps the pod's name meanwhile.
+	kubeletStart = 4 * time.Second
 	// How long the kubelet takes to clear away a pod whose container has ended. It looks at containers each second and
 	// at volumes three times a second, and its housekeeping may remove the cgroup before either.
 	leastCleanup, mostCleanup = 1800 * time.Millisecond, 4 * time.Second
@@ -21,6 +25,9 @@ const (
 func (s Surroundings) inTurn(p *Pod, oldDigest string, write func(context.Context) error) func(context.Context) error {
 	return func(ctx context.Context) error {
 		uid, err := s.Runtime.PodUID(ctx, digestLabel, oldDigest)
+		if state, err := s.Host.Systemd.State(ctx, kubelet.Unit); uid != "" && err == nil && !state.Down() {
+			wait.Sleep(ctx, min(kubeletStart-s.Host.Now().Sub(state.Started), kubeletStart))
+		}
 		if uid == "" || err != nil || s.Host.Remove(p.manifest.Path) != nil {
 			return write(ctx)
 		}
