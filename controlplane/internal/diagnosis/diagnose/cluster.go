@@ -168,13 +168,16 @@ func (q *diagnosis) checkAddons() {
 		return
 	}
 	lagging := slices.ContainsFunc(q.Pods, func(p Pod) bool { return q.Now.Add(q.clock).Sub(p.Changed).Abs() < addonLag })
+	// Channels as a whole fails until its own API server answers, and tries again a little later.
+	starting := q.any(func(f finding) bool { return q.ofControlPlane(f) && !f.fault() })
 	for _, addon := range q.Reports.Protokubes[leader].Addons {
 		if pause := addon.Pause; pause != nil {
 			p := report.Problem{Cause: report.AddonPaused, Message: addon.Name + " is " + pause.String(), Since: pause.Since}
 			q.warnings = append(q.warnings, finding{Problem: p, kind: KindAddon, name: addon.Name})
 		}
 		if addon.Failed || !addon.Healthy && quiet {
-			q.add(KindAddon, addon.Name, report.Problem{Cause: report.AddonUnhealthy, Message: addon.Reason, Waiting: lagging && !addon.Failed})
+			waiting := lagging && !addon.Failed || starting && addon.Name == "channels"
+			q.add(KindAddon, addon.Name, report.Problem{Cause: report.AddonUnhealthy, Message: addon.Reason, Waiting: waiting})
 		}
 	}
 }

@@ -241,6 +241,11 @@ var cases = []struct {
 		w.leader().Addons[0] = report.Addon{Name: "coredns", Failed: true}
 		w.notReady("w1")
 	}},
+	{name: "channels fails", want: "AddonUnhealthy channels", spoil: func(w *fixture) { w.leader().Addons[0] = report.Addon{Name: "channels", Failed: true} }},
+	{name: "channels fails while the control plane starts", want: "InProgress c0, InProgress channels", spoil: func(w *fixture) {
+		w.leader().Addons[0] = report.Addon{Name: "channels", Failed: true}
+		w.reports("c0", w.wait(report.NoCNI, "a pod CIDR"))
+	}},
 	{name: "the leader has not read the revision", want: "InProgress channels", spoil: func(w *fixture) { w.Revision.Number = 2 }},
 	{name: "a worker's clock is ahead", want: "ClockSkew w0", says: "10m ahead of", spoil: func(w *fixture) {
 		w.reports("w0", w.fault(report.CertificateExpired, "by its clock"))
