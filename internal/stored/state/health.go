@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/keelson/keelson/internal/protocol/report"
+	"github.com/keelson/keelson/internal/stored/nodeconfig"
 	"github.com/keelson/keelson/internal/stored/versioned"
 )
 
@@ -29,6 +30,7 @@ type Health struct {
 	Protokubes []report.Protokube
 
 	cluster Cluster
+	configs map[int][]*nodeconfig.Config
 }
 
 // Check looks for objects that are missing, unreadable or older. It compares each with its copy, with the objects that
@@ -57,6 +59,7 @@ func (c Cluster) Check(ctx context.Context, live ...report.Protokube) (*Health, 
 		return h, nil // there is no cluster
 	}
 	h.checkPresence()
+	h.configs = h.readConfigs()
 	h.checkReferences()
 	h.checkReports()
 	h.Faults = append(h.Faults, unread...)

@@ -34,8 +34,8 @@ func (h *Health) checkPresence() {
 	}
 }
 
-// Configs returns the node configs of the revisions that are in use and can be read, by the revision's number.
-func (h *Health) Configs() map[int][]*nodeconfig.Config {
+// readConfigs returns the node configs of the revisions that are in use and can be read, by the revision's number.
+func (h *Health) readConfigs() map[int][]*nodeconfig.Config {
 	configs := map[int][]*nodeconfig.Config{}
 	for _, key := range h.namedRevisions() {
 		if r := Best[Revision](h, key); r != nil {
@@ -52,9 +52,8 @@ func (h *Health) Configs() map[int][]*nodeconfig.Config {
 // checkReferences finds the objects that lack what another one relies on.
 func (h *Health) checkReferences() {
 	secrets := Best[Secrets](h, SecretsKey)
-	all := h.Configs()
-	for _, number := range slices.Sorted(maps.Keys(all)) {
-		for _, config := range all[number] {
+	for _, number := range slices.Sorted(maps.Keys(h.configs)) {
+		for _, config := range h.configs[number] {
 			refs := []*nodeconfig.SecretRef{config.Containerd.Credentials}
 			if config.Control != nil {
 				refs = append(refs, &config.Control.Encryption)
@@ -155,7 +154,7 @@ func (h *Health) checkOldRevisions(ctx context.Context) error {
 // Programs returns, by key, the builds of nodeup and protokube that the revisions in use have in the store.
 func (h *Health) Programs() map[string]asset.Asset {
 	programs := map[string]asset.Asset{}
-	for _, configs := range h.Configs() {
+	for _, configs := range h.configs {
 		for _, config := range configs {
 			for _, a := range config.Assets {
 				if slices.Contains(a.URLs, a.SHA256) && (a.Name == asset.Nodeup || a.Name == asset.Protokube) {
