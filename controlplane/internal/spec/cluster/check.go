@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"errors"
 	"net/netip"
 	"net/url"
@@ -82,7 +83,7 @@ func (c *checker) checkAlone() {
 		c.report.Errors = append(c.report.Errors, document.Problem{Message: "the spec has no documents"})
 		return
 	}
-	c.unfinished(Partial, place{report: &c.report, doc: c.Documents[0]}, "there is no Cluster for %s", ID(c.Documents[0]))
+	c.unfinished(Partial, place{report: &c.report, doc: c.Documents[0]}, "there is no Cluster for %s", cmp.Or(ID(c.Documents[0]), "this document"))
 }
 
 func (c *checker) checkGroup(g *spec.InstanceGroup) {
