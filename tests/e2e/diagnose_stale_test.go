@@ -6,10 +6,12 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/keelson/keelson/internal/node/reserved"
 	"github.com/keelson/keelson/tests/internal/harness"
 )
 
@@ -131,7 +133,10 @@ func staleCorruptEtcd(c *harness.Cluster, control string) {
 }
 
 // staleCrash rolls a setting that no check can refuse, and with which the API server exits.
+// The standby's port is taken, so the API is down while the roll tells its progress.
 func staleCrash(c *harness.Cluster) {
+	c.Exec(c.ControlPlane()[0], fmt.Sprintf(`systemd-run python3 -m http.server --directory /absent %[1]d
+		until ss -Hltn sport = %[1]d | grep -q .; do sleep 0.1; done`, reserved.StandbyPort))
 	c.Keelson("edit", "cluster", "--set", "spec.kubeAPIServer.extraArgs.admission-control-config-file=/absent.yaml")
 	start := time.Now()
 	r := c.Try("reconcile", "cluster", "--yes")

@@ -116,6 +116,7 @@ func TestEtcdGrowth(t *testing.T) {
 				for path in readyz api/v1/services; do
 					curl -fsS -m 10 -o /dev/null --cacert kubernetes-ca.crt --cert kubelet.pem https://127.0.0.1/$path
 				done
+				test "$(pgrep -cx kube-apiserver)" = 1 # A standby may still be stopping.
 				pgrep -x kube-apiserver`)
 			process = r.Stdout
 			return r.Err()
