@@ -69,7 +69,8 @@ race: ## Run the concurrent packages' unit tests under the race detector (needs 
 	CGO_ENABLED=1 go test -race -tags grpcnotrace -timeout 20m $(RACED)
 
 e2e: build programs ## Run every cluster scenario (as root; RUN=name for one, AT_ONCE side by side)
-	go test -tags grpcnotrace,e2e -count 1 -v -timeout 3h -p 1 -parallel '$(AT_ONCE)' -run '(?i)$(RUN)' ./tests/e2e ./internal/cloud/local/machine ./controlplane/internal/operation/adopt
+	go test -tags grpcnotrace,e2e -count 1 -v -timeout 6h -p 1 -parallel '$(AT_ONCE)' -run '(?i)$(RUN)' \
+		./tests/e2e ./tests/internal/rehearsal ./internal/cloud/local/machine ./controlplane/internal/operation/adopt
 
 e2e-cloud: ## Create, try and delete a cluster in a real account, which costs money (CLOUD, STATE, ZONES)
 	$(MAKE) install PREFIX='$(CURDIR)/dist/e2e-cloud'
