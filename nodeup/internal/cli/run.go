@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"os"
 	"syscall"
 	"time"
@@ -38,6 +39,7 @@ func (a *App) open(ctx context.Context) (*agent.Agent, error) {
 	if err != nil {
 		return nil, err
 	}
+	slog.SetDefault(a.logger())
 	return agent.New(agent.Options{
 		Host: a.Host, Boot: boot, Metadata: metadata, Executable: executable, Policies: &policy.Enforcer{Host: a.Host},
 		Services: func(h *host.Host, f *asset.Fetcher, wake func(...engine.ID)) agent.Services {
@@ -47,7 +49,7 @@ func (a *App) open(ctx context.Context) (*agent.Agent, error) {
 		BeforeSwitch: func() error { return staticpod.DropStandby(a.Host, network.New(a.Host)) },
 		Dump:         a.writeDump,
 		Console:      console(a.Host.Path("/dev/console")),
-		Log:          a.logger(),
+		Log:          slog.Default(),
 		Alive:        func() { _, _ = daemon.SdNotify(false, daemon.SdNotifyWatchdog) },
 	})
 }
