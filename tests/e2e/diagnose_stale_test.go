@@ -133,15 +133,17 @@ func staleCorruptEtcd(c *harness.Cluster, control string) {
 }
 
 // staleCrash rolls a setting that no check can refuse, and with which the API server exits.
-// The standby's port is taken, so the API is down while the roll tells its progress.
+// The standby's port is taken, and the server first waits on a pipe, so the API is down while the roll tells its progress.
 func staleCrash(c *harness.Cluster) {
 	c.Exec(c.ControlPlane()[0], fmt.Sprintf(`systemd-run python3 -m http.server --directory /absent %[1]d
-		until ss -Hltn sport = %[1]d | grep -q .; do sleep 0.1; done`, reserved.StandbyPort))
-	c.Keelson("edit", "cluster", "--set", "spec.kubeAPIServer.extraArgs.admission-control-config-file=/absent.yaml")
+		until ss -Hltn sport = %[1]d | grep -q .; do sleep 0.1; done
+		mkdir /srv/slow && mkfifo /srv/slow/empty.yaml
+		systemd-run sh -c 'exec 3>/srv/slow/empty.yaml; sleep 15; rm /srv/slow/empty.yaml'`, reserved.StandbyPort))
+	c.Keelson("edit", "cluster", "--set", "spec.kubeAPIServer.extraArgs.admission-control-config-file=/srv/slow/empty.yaml")
 	start := time.Now()
 	r := c.Try("reconcile", "cluster", "--yes")
 	c.Logf("after %.0fs:\n%s%s", time.Since(start).Seconds(), r.Stderr, r.Stdout)
-	if expectAll(c, r.Stderr, "to start kube-apiserver", "went back to revision", "failed to apply admission"); r.Code != 1 {
+	if expectAll(c, r.Stderr, "healthy on revision 2: waiting for", "went back to revision", "failed to apply admission"); r.Code != 1 {
 		c.T.Errorf("exit code %d", r.Code)
 	}
 }
