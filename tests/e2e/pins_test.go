@@ -8,12 +8,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/keelson/keelson/internal/release/kubeversion"
 	"github.com/keelson/keelson/tests/internal/harness"
 )
 
 // TestPins starts from a cluster of the first release, which records no pins, and whose image has no ID but its name.
 func TestPins(t *testing.T) {
 	t.Parallel()
+	compileKubernetes(t, kubeversion.For("1.35").Version) // The upgrade leaves a version that has reached its end of life.
 	c := harness.New(t).Using(harness.Release(t, releasedCommits[0]))
 	c.Create("--node-count", "1")
 	machines := rollMachines(c)
