@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -18,6 +19,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/aws/aws-sdk-go-v2/service/iam"
+	iamtypes "github.com/aws/aws-sdk-go-v2/service/iam/types"
 
 	"github.com/keelson/keelson/internal/cloud/aws/policy"
 )
@@ -121,7 +123,9 @@ func (s *Server) statementsOf(role string) (statements []policy.Statement, err e
 	}
 	for _, name := range listed.PolicyNames {
 		out, err := client.GetRolePolicy(ctx, &iam.GetRolePolicyInput{RoleName: &role, PolicyName: &name})
-		if err != nil {
+		if _, gone := errors.AsType[*iamtypes.NoSuchEntityException](err); gone {
+			continue // It was deleted after the listing.
+		} else if err != nil {
 			return nil, err
 		}
 		var document policy.Document
