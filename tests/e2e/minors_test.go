@@ -16,14 +16,6 @@ import (
 	"github.com/keelson/keelson/tests/internal/harness"
 )
 
-// compileKubernetes fills the cache beforehand, since that may take longer than a command is given.
-func compileKubernetes(t *testing.T, version string) {
-	t.Helper()
-	if _, err := images.Resolve(t.Context(), images.Options{Local: true, KubernetesVersion: version, Progress: os.Stderr}); err != nil {
-		t.Fatal(err)
-	}
-}
-
 // TestUpgradeThroughEachMinor takes a cluster from the last prebuilt Kubernetes to the newest, as a user would,
 // while a client writes and another calls a Deployment. Its first run compiles each version.
 func TestUpgradeThroughEachMinor(t *testing.T) {
@@ -40,7 +32,10 @@ func TestUpgradeThroughEachMinor(t *testing.T) {
 	rollRun(c, 1, "upgrade cluster --yes --kubernetes-version "+steps[1], "minor version")
 
 	for _, version := range steps {
-		compileKubernetes(t, version)
+		// Compiling may take longer than a command is given.
+		if _, err := images.Resolve(t.Context(), images.Options{Local: true, KubernetesVersion: version, Progress: os.Stderr}); err != nil {
+			t.Fatal(err)
+		}
 		traffic.Outage(c)
 		rollRun(c, 0, "upgrade cluster --yes --kubernetes-version "+version)
 		rollRun(c, 0, "reconcile cluster --yes")

@@ -15,7 +15,6 @@ import (
 // TestPins starts from a cluster of the first release, which records no pins, and whose image has no ID but its name.
 func TestPins(t *testing.T) {
 	t.Parallel()
-	compileKubernetes(t, kubeversion.For("1.35").Version) // The upgrade leaves a version that has reached its end of life.
 	c := harness.New(t).Using(harness.Release(t, releasedCommits[0]))
 	c.Create("--node-count", "1")
 	machines := rollMachines(c)
@@ -36,11 +35,12 @@ func TestPins(t *testing.T) {
 	}
 
 	c.Logf("an upgrade moves the image, and the new one boots")
-	rollRun(c, 0, "upgrade cluster --yes", "pin machine image local: local -> local@")
+	upgrade := "upgrade cluster --kubernetes-version " + kubeversion.NewestPrebuilt() // The cluster has that one already.
+	rollRun(c, 0, upgrade+" --yes", "pin machine image local: local -> local@")
 	rollRun(c, 0, "reconcile cluster --yes --post-drain-delay 1s", "pinnedImage")
 	c.Ready()
 	if now := rollMachines(c); len(now) != len(machines) || slices.ContainsFunc(now, func(id string) bool { return slices.Contains(machines, id) }) {
 		t.Errorf("the machines %v became %v, want all replaced", machines, now)
 	}
-	rollRun(c, 0, "upgrade cluster", "No changes")
+	rollRun(c, 0, upgrade, "No changes")
 }
