@@ -7,11 +7,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/keelson/keelson/tests/internal/harness"
 )
+
+const findAssets = "find /var/lib/keelson/seed /var/lib/keelson/assets/blobs /var/lib/keelson/assets/installed -type f -size +1M"
 
 // bakeReplace replaces the only worker, and returns the new one.
 func bakeReplace(c *harness.Cluster) string {
@@ -57,7 +60,7 @@ func TestBake(t *testing.T) {
 	c.Keelson("edit", "ig", "nodes", "--set", "spec.image="+image)
 	c.Keelson("update", "cluster", "--yes")
 	worker := bakeReplace(c)
-	if fresh := c.Exec(worker, "find /var/lib/keelson/seed /var/lib/keelson/assets/blobs /var/lib/keelson/assets/installed -type f -size +1M -cnewer /etc/hostname"); fresh != "" {
+	if fresh := c.Exec(worker, findAssets+" -cnewer /etc/hostname"); fresh != "" {
 		t.Errorf("it has written %s", fresh)
 	}
 	c.Pod("first", worker)
@@ -87,4 +90,24 @@ func TestBake(t *testing.T) {
 		}
 	}
 	t.Error("the group builder has no machine")
+}
+
+// TestVMBaked boots a baked image in QEMU.
+func TestVMBaked(t *testing.T) {
+	c := vmCluster(t)
+	c.Create("--node-count", "1")
+	c.Keelson("create", "-f", c.File("vms.yaml", strings.Replace(vmGroup, "minSize: 1", "minSize: 0\n  maxSize: 1", 1)))
+	c.Keelson("update", "cluster", "--yes")
+	image := filepath.Join(c.Dir, "images", "vms")
+	c.Keelson("toolbox", "bake", "vms", "--out", image)
+	c.Keelson("edit", "ig", "vms", "--set", "spec.image="+image, "--set", "spec.minSize=1")
+	c.Keelson("update", "cluster", "--yes")
+	vmValid(c)
+
+	instances := c.Instances()
+	vm := instances[slices.IndexFunc(instances, func(i harness.Instance) bool { return i.Group == "vms" })].ID
+	if fresh := c.Exec(vm, findAssets+` -newerct "@$(awk '/^btime/ {print $2}' /proc/stat)"`); fresh != "" {
+		t.Errorf("it has written %s", fresh)
+	}
+	c.Pod("first", vm)
 }
