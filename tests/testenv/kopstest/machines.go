@@ -53,9 +53,11 @@ func MachineOf(i types.Instance) Machine {
 // Machines lists the account's.
 func Machines(ctx context.Context, compute *ec2.Client) (machines []Machine) {
 	running := []types.Filter{{Name: new("instance-state-name"), Values: []string{"running"}}}
-	for _, reservation := range must(compute.DescribeInstances(ctx, &ec2.DescribeInstancesInput{Filters: running})).Reservations {
-		for _, i := range reservation.Instances {
-			machines = append(machines, MachineOf(i))
+	for pages := ec2.NewDescribeInstancesPaginator(compute, &ec2.DescribeInstancesInput{Filters: running}); pages.HasMorePages(); {
+		for _, reservation := range must(pages.NextPage(ctx)).Reservations {
+			for _, i := range reservation.Instances {
+				machines = append(machines, MachineOf(i))
+			}
 		}
 	}
 	return machines
