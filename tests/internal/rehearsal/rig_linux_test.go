@@ -31,12 +31,12 @@ func TestTheRigAdmitsOnlyWhatItsRulesDo(t *testing.T) {
 	r.Subnet(netip.MustParsePrefix("10.2.0.0/24"))
 	client, err := r.Boot("client", netip.MustParseAddr("10.1.0.5"), []byte("#!/bin/sh\ncurl -sS metadata.test >/dev/console\n"))
 	must(err)
-	server, err := r.Boot("server", netip.MustParseAddr("10.2.0.5"), nil)
+	server, err := r.Boot("server", netip.MustParseAddr("10.2.0.5"), []byte("#!/bin/sh\nsystemd-run python3 -m http.server --directory /mnt 80\n"))
 	must(err)
-	front := netip.MustParseAddrPort("10.1.0.200:22")
-	b, err := r.Balance(front, "/")
+	front := netip.MustParseAddrPort("10.1.0.200:80")
+	b, err := r.Balance(front, "")
 	must(err)
-	b.Set([]netip.AddrPort{netip.AddrPortFrom(server.Address, 22)})
+	b.Set([]netip.AddrPort{netip.AddrPortFrom(server.Address, 80)})
 
 	testenv.Eventually(t, func() error {
 		if console, _ := client.Console(); !strings.HasSuffix(string(console), "client") && !strings.Contains(string(console), "\nclient") {
@@ -45,17 +45,17 @@ func TestTheRigAdmitsOnlyWhatItsRulesDo(t *testing.T) {
 		return nil
 	})
 	reaches := func(address netip.Addr) error {
-		_, err := client.Exec(fmt.Sprintf("timeout 4 bash -c 'head -c 3 </dev/tcp/%s/22' | grep SSH", address))
+		_, err := client.Exec(fmt.Sprintf("curl -fsS -m 4 http://%s/", address))
 		return err
 	}
 	rule := func(from, to netip.Addr, port int) rehearsal.Rule {
 		return rehearsal.Rule{From: netip.PrefixFrom(from, 32), To: to, Protocol: "tcp", FirstPort: port, LastPort: port}
 	}
-	must(r.Firewall([]rehearsal.Rule{rule(client.Address, server.Address, 22), rule(client.Address, front.Addr(), 22), rule(front.Addr(), server.Address, 22)}))
+	must(r.Firewall([]rehearsal.Rule{rule(client.Address, server.Address, 80), rule(client.Address, front.Addr(), 80), rule(front.Addr(), server.Address, 80)}))
 	testenv.Eventually(t, func() error { return reaches(server.Address) })
 	testenv.Eventually(t, func() error { return reaches(front.Addr()) })
 
-	must(r.Firewall([]rehearsal.Rule{rule(client.Address, server.Address, 23), rule(front.Addr(), server.Address, 22)}))
+	must(r.Firewall([]rehearsal.Rule{rule(client.Address, server.Address, 81), rule(front.Addr(), server.Address, 80)}))
 	for _, address := range []netip.Addr{server.Address, front.Addr()} {
 		if reaches(address) == nil {
 			t.Errorf("%s is reached although no rule admits that", address)
