@@ -2,7 +2,12 @@ package offsite_test
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"errors"
 	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -64,11 +69,39 @@ func TestOnlyAWholeCopyIsRead(t *testing.T) {
 }
 
 func TestADamagedBackupLeavesNoCopy(t *testing.T) {
-	r := offsitetest.New(t)
-	backup := r.BackUp(0, false)
-	backup.SHA256 = strings.Repeat("0", 64)
-	if _, err := r.Copy(backup); err == nil || len(r.Copies()) > 0 {
-		t.Errorf("got %v, and the copies %v", err, r.Copies())
+	for name, damage := range map[string]func(*state.Backup){
+		"digest": func(b *state.Backup) { b.SHA256 = strings.Repeat("0", 64) },
+		"size":   func(b *state.Backup) { b.DatabaseSize++ },
+	} {
+		r := offsitetest.New(t)
+		backup := r.BackUp(0, false)
+		damage(backup)
+		if _, err := r.Copy(backup); !errors.Is(err, state.ErrDamagedBackup) || len(r.Copies()) > 0 {
+			t.Errorf("%s: got %v, and the copies %v", name, err, r.Copies())
+		}
+	}
+}
+
+func TestTarOpensACopy(t *testing.T) {
+	for _, size := range []int{0, 479, 480, 481, 200_000} { // With its digest, 480 fills a block.
+		r := offsitetest.New(t)
+		sum := sha256.Sum256(r.Snapshot[:size])
+		r.Snapshot = append(r.Snapshot[:size], sum[:]...)
+		written, err := r.Copy(r.BackUp(0, false))
+		must(t, err)
+		sealed, _, err := store.Read(t.Context(), r.Second, written.Key())
+		must(t, err)
+		tar := exec.CommandContext(t.Context(), "tar", "-xzf", "-")
+		tar.Dir = t.TempDir()
+		tar.Stdin, err = age.Decrypt(bytes.NewReader(sealed), r.Identity)
+		must(t, err)
+		if said, err := tar.CombinedOutput(); err != nil || len(said) > 0 {
+			t.Fatalf("%d bytes: tar: %v: %s", size, err, said)
+		}
+		got, err := os.ReadFile(filepath.Join(tar.Dir, "snapshot.db"))
+		if err != nil || !bytes.Equal(got, r.Snapshot) {
+			t.Errorf("%d bytes: the snapshot differs: %v", size, err)
+		}
 	}
 }
 

@@ -2,6 +2,7 @@ package offsite
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"filippo.io/age"
 	"github.com/klauspost/compress/gzip"
@@ -19,12 +21,14 @@ import (
 	"github.com/keelson/keelson/internal/stored/store"
 )
 
-// A copy is a tar file with these two entries, gzipped and then encrypted.
+// A copy is a tar file with these two entries, gzipped and then encrypted. A gzip file may be a series of streams,
+// so the snapshot's part is the backup as it is stored, and is not compressed a second time.
 const (
 	contentsName = "cluster.json"
 	snapshotName = "snapshot.db"
 
-	format = 1
+	format   = 1
+	tarBlock = 512
 )
 
 // Contents is all that a copy holds beside etcd's snapshot.
@@ -111,7 +115,7 @@ func Write(ctx context.Context, to store.Store, recipients []age.Recipient, from
 	sent, sealed := &counter{w: w}, make(chan struct{})
 	go func() {
 		defer close(sealed)
-		w.CloseWithError(seal(sent, recipients, contents, func(w io.Writer) error { return backups.Read(ctx, backup, w) }))
+		w.CloseWithError(seal(sent, recipients, contents, func(w io.Writer) error { return backups.ReadCompressed(ctx, backup, w) }))
 	}()
 	_, err = to.Put(ctx, c.Key(), r, store.Condition{})
 	r.Close()
@@ -127,7 +131,7 @@ func Write(ctx context.Context, to store.Store, recipients []age.Recipient, from
 	return c, err
 }
 
-func seal(w io.Writer, recipients []age.Recipient, contents *Contents, snapshot func(io.Writer) error) error {
+func seal(w io.Writer, recipients []age.Recipient, contents *Contents, gzippedSnapshot func(io.Writer) error) error {
 	data, err := json.Marshal(contents)
 	if err != nil {
 		return err
@@ -142,7 +146,7 @@ func seal(w io.Writer, recipients []age.Recipient, contents *Contents, snapshot 
 	compressed, _ := gzip.NewWriterLevel(encrypted, gzip.BestSpeed) // the level is valid
 	archive := tar.NewWriter(compressed)
 	begin := func(name string, size int64) error {
-		return archive.WriteHeader(&tar.Header{Name: name, Size: size, Mode: 0o600, ModTime: contents.Backup.ID.Time})
+		return archive.WriteHeader(&tar.Header{Name: name, Size: size, Mode: 0o600, ModTime: contents.Backup.ID.Time.Truncate(time.Second)})
 	}
 	if err := begin(contentsName, int64(len(data))); err != nil {
 		return err
@@ -153,10 +157,16 @@ func seal(w io.Writer, recipients []age.Recipient, contents *Contents, snapshot 
 	if err := begin(snapshotName, contents.Backup.DatabaseSize); err != nil {
 		return err
 	}
-	if err := snapshot(archive); err != nil {
+	if err := compressed.Close(); err != nil {
 		return err
 	}
-	return errors.Join(archive.Close(), compressed.Close(), encrypted.Close())
+	if err := gzippedSnapshot(encrypted); err != nil {
+		return err
+	}
+	// The tar writer has not seen the snapshot, and so cannot end the file: zeros fill the last block, and two more.
+	compressed.Reset(encrypted)
+	_, err = compressed.Write(make([]byte, -contents.Backup.DatabaseSize&(tarBlock-1)+2*tarBlock))
+	return cmp.Or(err, compressed.Close(), encrypted.Close())
 }
 
 type counter struct {

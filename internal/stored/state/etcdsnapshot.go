@@ -1,7 +1,9 @@
 package state
 
 import (
+	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -14,6 +16,10 @@ import (
 
 	"github.com/keelson/keelson/internal/stored/store"
 )
+
+// chunk is how much goes to the store, or comes from it, at a time. gzip itself writes some 250 bytes a call,
+// and each call would be a switch of goroutines and a system call.
+const chunk = 256 << 10
 
 // ErrDamagedBackup means that a backup was read, and is not what was written.
 var ErrDamagedBackup = errors.New("damaged")
@@ -62,23 +68,38 @@ func (c *counter) Write(p []byte) (int, error) {
 }
 
 func compress(dst io.Writer, snapshot io.Reader) error {
-	z, _ := gzip.NewWriterLevel(dst, gzip.BestSpeed) // the level is valid
+	buffered := bufio.NewWriterSize(dst, chunk)
+	z, _ := gzip.NewWriterLevel(buffered, gzip.BestSpeed) // the level is valid
 	if _, err := io.Copy(z, snapshot); err != nil {
 		return fmt.Errorf("read snapshot: %w", err)
 	}
-	return z.Close()
+	return cmp.Or(z.Close(), buffered.Flush())
 }
 
 // Read streams a backup's snapshot to dst, uncompressed. Unless it returns nil, what it wrote is worthless.
 // It checks the stored bytes against the description, and the snapshot against the digest that etcd appended to it.
 func (b Backups) Read(ctx context.Context, backup *Backup, dst io.Writer) error {
-	if err := b.read(ctx, backup, dst); err != nil {
+	return b.about(backup, b.read(ctx, backup, io.Discard, dst))
+}
+
+// ReadCompressed is Read, but gives dst the gzip stream as it is stored. It also checks that this expands to DatabaseSize.
+func (b Backups) ReadCompressed(ctx context.Context, backup *Backup, dst io.Writer) error {
+	var size counter
+	err := b.read(ctx, backup, dst, &size)
+	if err == nil && int64(size) != backup.DatabaseSize {
+		err = fmt.Errorf("%w: its snapshot has %d bytes, and had %d when written", ErrDamagedBackup, size, backup.DatabaseSize)
+	}
+	return b.about(backup, err)
+}
+
+func (b Backups) about(backup *Backup, err error) error {
+	if err != nil {
 		return fmt.Errorf("backup %s of etcd %s: %w", backup.ID, b.Etcd, err)
 	}
 	return nil
 }
 
-func (b Backups) read(ctx context.Context, backup *Backup, dst io.Writer) error {
+func (b Backups) read(ctx context.Context, backup *Backup, compressed, dst io.Writer) error {
 	body, _, err := b.store.Get(ctx, backup.ID.String()+snapshotSuffix)
 	if err != nil {
 		return err
@@ -86,8 +107,8 @@ func (b Backups) read(ctx context.Context, backup *Backup, dst io.Writer) error 
 	defer body.Close()
 	stored := &digester{Hash: sha256.New()}
 	snapshot := &trailer{body: sha256.New()}
-	ends := &endpoints{r: io.TeeReader(body, stored), w: io.MultiWriter(snapshot, dst)}
-	z, err := gzip.NewReader(ends)
+	ends := &endpoints{r: io.TeeReader(body, io.MultiWriter(stored, compressed)), w: io.MultiWriter(snapshot, dst)}
+	z, err := gzip.NewReader(bufio.NewReaderSize(ends, chunk))
 	if err == nil {
 		_, err = io.Copy(ends, z) //nolint:gosec // it is streamed, and only the control plane writes backups
 	}

@@ -109,6 +109,33 @@ func TestScheduler(t *testing.T) {
 	})
 }
 
+func TestABackupThatIsAskedForDoesNotWaitForTheScheduledOne(t *testing.T) {
+	s, err := dir.Open(t.Context(), t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	synctest.Test(t, func(t *testing.T) {
+		cluster, slow, ticked := state.Cluster{Store: s}, make(chan struct{}), make(chan error)
+		k := &Scheduler{State: cluster, Backups: cluster.Backups("uid", "main"), Source: func(_ context.Context, b *state.Backup) (io.ReadCloser, error) {
+			if b.ID.Generation = 1; b.Reason == "scheduled" {
+				<-slow
+			}
+			sum := sha256.Sum256(nil)
+			return io.NopCloser(bytes.NewReader(sum[:])), nil
+		}}
+		go func() { ticked <- k.Tick(t.Context(), state.EtcdCluster{}, 1, true) }()
+		synctest.Wait()
+		asked, err := k.Take(t.Context(), "requested")
+		close(slow)
+		if err := errors.Join(err, <-ticked); err != nil {
+			t.Fatal(err)
+		}
+		if ids, err := k.List(t.Context()); err != nil || len(ids) != 2 || k.Newest().Compare(asked.ID) != 0 {
+			t.Errorf("got %v, %v; want both backups, and %s as the newer", ids, err, asked.ID)
+		}
+	})
+}
+
 func TestHourlyBackupsLastAsLongAsTheSpecSays(t *testing.T) {
 	now := time.Date(2030, 1, 10, 0, 0, 0, 0, time.UTC)
 	var backups []state.BackupID

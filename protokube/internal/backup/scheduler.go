@@ -39,9 +39,12 @@ type Scheduler struct {
 	Backups state.Backups
 	Source  Source
 
-	taking sync.Mutex
+	// asked lets one backup that was asked for run at a time. It may run beside a scheduled one, which takes minutes in a large
+	// database: that one is neither waited for, since it lacks the latest writes, nor given up, since the later one may fail.
+	asked sync.Mutex
 
 	mu     sync.Mutex
+	begun  time.Time      // the time in the last ID that this scheduler gave out
 	newest state.BackupID // zero if there is none
 	taken  time.Time      // when this scheduler last took one
 	listed time.Time
@@ -80,11 +83,27 @@ func (k *Scheduler) Take(ctx context.Context, reason string) (*state.Backup, err
 
 // TakeFrom is Take from any source, for a description that has its Reason and ByNameOnly.
 func (k *Scheduler) TakeFrom(ctx context.Context, source Source, b state.Backup) (*state.Backup, error) {
-	k.taking.Lock()
-	defer k.taking.Unlock()
+	k.asked.Lock()
+	defer k.asked.Unlock()
+	return k.take(ctx, source, b)
+}
+
+// begin returns the time for a new backup's ID. Two that begin together get different ones.
+func (k *Scheduler) begin() time.Time {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	now := time.Now().UTC().Truncate(time.Millisecond)
+	if now.Equal(k.begun) {
+		now = now.Add(time.Millisecond)
+	}
+	k.begun = now
+	return now
+}
+
+func (k *Scheduler) take(ctx context.Context, source Source, b state.Backup) (*state.Backup, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	b.ID.Time = time.Now().UTC().Truncate(time.Millisecond)
+	b.ID.Time = k.begin()
 	snapshot, err := source(ctx, &b)
 	if err != nil {
 		return nil, fmt.Errorf("back up etcd %s: %w", k.Backups.Etcd, err)
@@ -113,8 +132,8 @@ func (k *Scheduler) Tick(ctx context.Context, want state.EtcdCluster, generation
 		return nil
 	}
 	_, err := k.List(ctx)
-	if err == nil && leads && k.due(want, generation) {
-		if _, err = k.Take(ctx, "scheduled"); err == nil {
+	if err == nil && leads && k.stillDue(want, generation) {
+		if _, err = k.take(ctx, k.Source, state.Backup{Reason: "scheduled"}); err == nil {
 			return k.prune(ctx, want)
 		}
 	}
@@ -127,6 +146,13 @@ func (k *Scheduler) Tick(ctx context.Context, want state.EtcdCluster, generation
 		return nil
 	}
 	return err
+}
+
+// stillDue waits for a backup that was asked for, which may stand in for the scheduled one.
+func (k *Scheduler) stillDue(want state.EtcdCluster, generation int) bool {
+	k.asked.Lock()
+	defer k.asked.Unlock()
+	return k.due(want, generation)
 }
 
 func (k *Scheduler) due(want state.EtcdCluster, generation int) bool {
