@@ -150,18 +150,28 @@ func (c *Controller) RemoveGone(ctx context.Context, live map[string]cloud.Machi
 		named[m.Node] = m
 	}
 	var errs []error
+	var removed []string
 	nodes := c.cache.all()
 	view := c.opts.Roster.View()
 	for name, n := range nodes {
 		// Without a binding, as after a restore of etcd, the annotation says that the Node was ours.
 		b, bound := view.ByNode(name)
 		gone := bound && !b.Gone.IsZero() || !bound && n.machine != "" || slices.Contains(left, name)
-		if m, ok := named[name]; ok {
+		m, reused := named[name]
+		if reused {
 			gone = n.predates(m)
 		}
-		if gone {
-			errs = append(errs, c.remove(ctx, n))
+		if !gone {
+			continue
 		}
+		if err := c.remove(ctx, n); err != nil {
+			errs = append(errs, err)
+		} else if !reused {
+			removed = append(removed, name)
+		}
+	}
+	if err := c.removeDaemonPods(ctx, removed); err != nil {
+		c.opts.Log.Warn("remove the DaemonSet pods of Nodes that are gone; Kubernetes does so within a minute", "error", err)
 	}
 	return cmp.Or(errs...)
 }

@@ -129,14 +129,25 @@ func TestNodesFollowTheirMachines(t *testing.T) {
 	latest.Store(&report.Machine{Applied: 2})
 	is("changed=2 instancegroup=nodes node= zone=z users=x !users !added", marks)
 
-	for name, owners := range map[string][]metav1.OwnerReference{
-		"app": nil, "daemon": {{APIVersion: "apps/v1", Kind: "DaemonSet", Name: "d", UID: "d", Controller: new(true)}},
-	} {
-		must(api.Pods("default").Create(ctx, &corev1.Pod{
-			ObjectMeta: metav1.ObjectMeta{Name: name, OwnerReferences: owners},
-			Spec:       corev1.PodSpec{NodeName: "w", Containers: []corev1.Container{{Name: "c", Image: "i"}}},
-		}, metav1.CreateOptions{}))
+	addPods := func(node, prefix string) {
+		for name, owners := range map[string][]metav1.OwnerReference{
+			"app": nil, "daemon": {{APIVersion: "apps/v1", Kind: "DaemonSet", Name: "d", UID: "d", Controller: new(true)}},
+		} {
+			must(api.Pods("default").Create(ctx, &corev1.Pod{
+				ObjectMeta: metav1.ObjectMeta{Name: prefix + name, OwnerReferences: owners},
+				Spec:       corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Name: "c", Image: "i"}}},
+			}, metav1.CreateOptions{}))
+		}
 	}
+	podNames := func(version string) string {
+		var names []string
+		for _, pod := range must(api.Pods("default").List(ctx, metav1.ListOptions{ResourceVersion: version})).Items {
+			names = append(names, pod.Name)
+		}
+		slices.Sort(names)
+		return strings.Join(names, " ")
+	}
+	addPods("w", "")
 	latest.Store(&report.Machine{Applied: 2, Notice: &report.Notice{Kind: report.NoticeScaleIn}})
 	is("true app:true daemon:false", func() string {
 		got := fmt.Sprint(must(api.Nodes().Get(ctx, "w", metav1.GetOptions{})).Spec.Unschedulable)
@@ -156,6 +167,9 @@ func TestNodesFollowTheirMachines(t *testing.T) {
 		meta := metav1.ObjectMeta{Name: name, Annotations: map[string]string{"keelson.dev/machine": machine}}
 		must(api.Nodes().Create(ctx, &corev1.Node{ObjectMeta: meta}, metav1.CreateOptions{}))
 	}
+	addPods("gone", "gone-")
+	addPods("reused", "reused-")
+	is("daemon gone-app gone-daemon reused-app reused-daemon", func() string { return podNames("0") })
 	is("<nil> foreign reused w", func() string {
 		got := fmt.Sprint(controller.RemoveGone(ctx, map[string]cloud.Machine{"i-new": {Node: "reused"}}, "left", "reused"))
 		for _, n := range must(api.Nodes().List(ctx, metav1.ListOptions{})).Items {
@@ -163,6 +177,7 @@ func TestNodesFollowTheirMachines(t *testing.T) {
 		}
 		return got
 	})
+	is("daemon gone-app reused-app reused-daemon", func() string { return podNames("") })
 }
 
 // tending runs a controller to which the agents of these Nodes are connected.
