@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -81,7 +82,7 @@ func (d *Watchdog) check(now time.Time) {
 			reason = w
 		}
 	}
-	fmt.Fprintf(d.stderr, "Still waiting (%s): %s\n", elapsed, plain(reason.what))
+	fmt.Fprintf(d.stderr, "Still waiting (%s): %s\n", elapsed, plain(strings.TrimPrefix(reason.what, "waiting: ")))
 }
 
 // Await names what the command waits for until end is called. Waits may nest and overlap.

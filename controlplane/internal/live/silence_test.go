@@ -53,6 +53,10 @@ func TestWhatASilentCommandSays(t *testing.T) {
 			view.Clear()
 			sleep(10)
 		}, "", "nodes: 0 of 1 done\ni-1: its cordon\nStill waiting (2s): i-1: its cordon\nStill working (12s).\n"},
+		"a line that itself says that it waits": {func(_ context.Context, s Streams) {
+			New(s.Stderr).Show([]string{"waiting: addon shop"})
+			sleep(3)
+		}, "", "waiting: addon shop\nStill waiting (2s): addon shop\n"},
 		"nothing under a view that is redrawn": {func(_ context.Context, s Streams) {
 			view := New(s.Stderr)
 			view.size = func() (int, int, error) { return 80, 24, nil }
