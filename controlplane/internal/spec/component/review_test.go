@@ -94,8 +94,9 @@ var byType = map[string][]any{
 	"int": {-1, 0, 1, 90, 70000}, "number": {-1, 0, 0.01, 2}, "duration": {"-1s", "0s", "500ms", "20s", "2h"}, "bool": {true, false},
 }
 
-// ownSettings are those that the test needs as they are, and one that depends on a file which nodeup may add.
-var ownSettings = strings.Fields("encryption-provider-config-automatic-reload secure-port leader-elect leader-migration enable-leader-migration failCgroupV1 help version cleanup init-only")
+// ownSettings are those that the test needs as they are, and two that depend on the host: on a file which nodeup may add,
+// and on its version of cgroups.
+var ownSettings = strings.Fields("encryption-provider-config-automatic-reload singleProcessOOMKill secure-port leader-elect leader-migration enable-leader-migration failCgroupV1 help version cleanup init-only")
 
 // draw returns one to three settings for a program, under extraArgs or config.
 func draw(random *rand.Rand, name, series string) spec.Settings {
