@@ -4,10 +4,12 @@ import (
 	"net/netip"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/keelson/keelson/controlplane/internal/revision/chart/upstream"
 	"github.com/keelson/keelson/controlplane/internal/spec/document"
 	"github.com/keelson/keelson/controlplane/internal/spec/schema"
 	"github.com/keelson/keelson/pkg/spec"
@@ -71,6 +73,20 @@ func checkAddons(p place, s *spec.ClusterSpec) {
 		at := p.at("kubeDNS.stubDomains").key(domain)
 		at.dnsName(strings.ToLower(strings.TrimSuffix(domain, ".")), 253)
 		at.nameservers(servers)
+	}
+}
+
+// checkCharts reports the addon fields that no chart can be given. It is only for Check: an update finds the same
+// when it renders the charts, and knows at which versions the cluster has them pinned.
+func (c *checker) checkCharts() {
+	if !c.opts.charts || len(c.report.Errors) > 0 {
+		return
+	}
+	for field, err := range upstream.Refusals(c.Cluster, c.Groups, c.Cloud.Drivers) {
+		at := c.spec.at(field)
+		if !slices.ContainsFunc(c.report.Unsupported, func(p document.Problem) bool { return p.Path == at.path }) {
+			at.errorf("%s", err)
+		}
 	}
 }
 

@@ -122,6 +122,19 @@ func TestEachMistakeIsReportedOnce(t *testing.T) {
 	}
 }
 
+func TestCheckRefusesWhatNoChartCanBeGiven(t *testing.T) {
+	sets := []string{"spec.metricsServer.enabled=true", "spec.metricsServer.insecure=false", "spec.nodeProblemDetector.enabled=true", "spec.nodeProblemDetector.image=untagged"}
+	got := lines(Check(edited(t, sets...), clouds, time.Time{}))
+	for _, want := range []string{"spec.metricsServer: insecure: false needs certManager.enabled", "spec.nodeProblemDetector: image needs a tag"} {
+		if !strings.Contains(got, want) {
+			t.Errorf("got\n%swant %q", got, want)
+		}
+	}
+	if got := lines(Check(edited(t, sets[0], sets[1], "spec.certManager.enabled=true"), clouds, time.Time{})); got != "" {
+		t.Errorf("with cert-manager: %s", got)
+	}
+}
+
 func TestAllProblemsAtOnceWithTheirLines(t *testing.T) {
 	data, err := os.ReadFile("testdata/mistakes.yaml")
 	if err != nil {

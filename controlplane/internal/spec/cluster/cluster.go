@@ -78,6 +78,7 @@ type Options struct {
 	Providers cloud.Providers
 	Stage     Stage
 	services  string // see KeepServices
+	charts    bool   // see checkCharts
 	// NoCloudDefaults leaves out the defaults that the cloud would add, and the check of its limits.
 	NoCloudDefaults bool
 	// Running is the version of Kubernetes that the cluster has, if it exists. A spec that names none keeps it.
@@ -114,6 +115,7 @@ func Parse(docs []*document.Document, opts Options) (*Set, *Report) {
 		}
 		c.check()
 		c.completeForCloud()
+		c.checkCharts()
 	}
 	c.Conflicts = c.conflicts()
 	// A flag that is refused is not also "passed on".
@@ -132,7 +134,7 @@ func Check(docs []*document.Document, providers cloud.Providers, now time.Time) 
 			break
 		}
 		own := byCluster[name]
-		opts := Options{Providers: providers, Now: now}
+		opts := Options{Providers: providers, Now: now, charts: true}
 		if len(OfKind(own, spec.KindInstanceGroup)) == 0 || noCluster {
 			opts.Stage = Partial
 		}

@@ -97,29 +97,50 @@ func Keys() map[string][]cloud.Key {
 func Releases(cluster *spec.Cluster, groups []*spec.InstanceGroup, drivers cloud.Drivers, fromCloud map[string]spec.Settings, versions *pins.Chooser) ([]Release, error) {
 	var releases []Release
 	for _, p := range charts() {
-		settings := p.settings(&cluster.Spec)
-		if settings == nil {
-			continue
-		}
-		r := &release{Release: Release{Addon: p.chart}, steps: p.steps, cluster: cluster, groups: groups, drivers: drivers, settings: settings, versions: versions}
-		r.asked = settings.Text("chartVersion")
-		if err := p.complete(r); err != nil {
+		r := release{cluster: cluster, groups: groups, drivers: drivers, versions: versions}
+		if wanted, err := r.fill(p, fromCloud[p.chart.Name]); err != nil {
 			return nil, fmt.Errorf("spec.%s: %w", p.field, err)
+		} else if wanted {
+			releases = append(releases, r.Release)
 		}
-		r.Version = r.chartVersion()
-		r.Values = r.Values.Merge(fromCloud[r.Name])
-		for _, key := range p.keys {
-			if value, ok := settings.Get(strings.Split(key.Name, ".")...); ok && key.to != "" {
-				r.set(key.to, key.convert(settings, value))
-			}
-		}
-		if _, ok := settings.Get("values"); ok && settings.Object("values") == nil {
-			return nil, fmt.Errorf("spec.%s.values must be a mapping", p.field)
-		}
-		r.Values = r.Values.Merge(settings.Object("values"))
-		releases = append(releases, r.Release)
 	}
 	return releases, nil
+}
+
+// Refusals returns what Releases would refuse in a new cluster, by the path of each addon's field.
+func Refusals(cluster *spec.Cluster, groups []*spec.InstanceGroup, drivers cloud.Drivers) map[string]error {
+	refusals := map[string]error{}
+	for _, p := range charts() {
+		r := release{cluster: cluster, groups: groups, drivers: drivers}
+		if _, err := r.fill(p, nil); err != nil {
+			refusals[p.field] = err
+		}
+	}
+	return refusals
+}
+
+// fill makes r the release of p, if the spec wants that addon.
+func (r *release) fill(p pin, fromCloud spec.Settings) (wanted bool, err error) {
+	settings := p.settings(&r.cluster.Spec)
+	if settings == nil {
+		return false, nil
+	}
+	r.Addon, r.steps, r.settings, r.asked = p.chart, p.steps, settings, settings.Text("chartVersion")
+	if err := p.complete(r); err != nil {
+		return true, err
+	}
+	r.Version = r.chartVersion()
+	r.Values = r.Values.Merge(fromCloud)
+	for _, key := range p.keys {
+		if value, ok := settings.Get(strings.Split(key.Name, ".")...); ok && key.to != "" {
+			r.set(key.to, key.convert(settings, value))
+		}
+	}
+	if _, ok := settings.Get("values"); ok && settings.Object("values") == nil {
+		return true, errors.New("values must be a mapping")
+	}
+	r.Values = r.Values.Merge(settings.Object("values"))
+	return true, nil
 }
 
 // chartVersion returns the version that the spec asks for, else the cluster's pin, else the default.
