@@ -93,8 +93,8 @@ func (k *Scheduler) begin() time.Time {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	now := time.Now().UTC().Truncate(time.Millisecond)
-	if now.Equal(k.begun) {
-		now = now.Add(time.Millisecond)
+	if ahead := k.begun.Sub(now); ahead >= 0 && ahead < time.Second { // More than that is a clock that was set back.
+		now = k.begun.Add(time.Millisecond)
 	}
 	k.begun = now
 	return now

@@ -132,7 +132,8 @@ func (c *Controller) tend(ctx context.Context, nodes map[string]*object) {
 		if n := nodes[a.Node]; n != nil && a.Connected && b.ID == a.ID && a.Report.Applied > 0 {
 			patches.Go(func() error {
 				if n.predates(b.Machine) {
-					return c.remove(ctx, n)
+					_, err := c.remove(ctx, n)
+					return err
 				}
 				return c.label(ctx, n, b, a.Report)
 			})
@@ -164,9 +165,9 @@ func (c *Controller) RemoveGone(ctx context.Context, live map[string]cloud.Machi
 		if !gone {
 			continue
 		}
-		if err := c.remove(ctx, n); err != nil {
+		if deleted, err := c.remove(ctx, n); err != nil {
 			errs = append(errs, err)
-		} else if !reused {
+		} else if deleted && !reused {
 			removed = append(removed, name)
 		}
 	}
@@ -183,14 +184,15 @@ func (n *object) predates(m cloud.Machine) bool {
 	return m.ProviderID != "" && n.machine != "" && n.machine != m.ID && n.created.Before(m.Launched)
 }
 
-func (c *Controller) remove(ctx context.Context, n *object) error {
+// remove reports whether it deleted the Node. It spares a newer one of the same name.
+func (c *Controller) remove(ctx context.Context, n *object) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	err := c.api.Nodes().Delete(ctx, n.name, *metav1.NewPreconditionDeleteOptions(string(n.uid)))
 	if err == nil {
 		c.opts.Log.Info("removed the Node of a machine that is gone", "node", n.name)
 	} else if !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
-		return fmt.Errorf("remove node %s: %w", n.name, err)
+		return false, fmt.Errorf("remove node %s: %w", n.name, err)
 	}
-	return nil
+	return err == nil, nil
 }
