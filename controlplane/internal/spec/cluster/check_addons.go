@@ -84,7 +84,8 @@ func (c *checker) checkCharts() {
 	}
 	for field, err := range upstream.Refusals(c.Cluster, c.Groups, c.Cloud.Drivers) {
 		at := c.spec.at(field)
-		if !slices.ContainsFunc(c.report.Unsupported, func(p document.Problem) bool { return p.Path == at.path }) {
+		// What is unsupported in the field may be the cause, and is not said twice.
+		if !slices.ContainsFunc(c.report.Unsupported, func(p document.Problem) bool { return strings.HasPrefix(p.Path+".", at.path+".") }) {
 			at.errorf("%s", err)
 		}
 	}

@@ -133,6 +133,9 @@ func TestCheckRefusesWhatNoChartCanBeGiven(t *testing.T) {
 	if got := lines(Check(edited(t, sets[0], sets[1], "spec.certManager.enabled=true"), clouds, time.Time{})); got != "" {
 		t.Errorf("with cert-manager: %s", got)
 	}
+	if got := lines(Check(edited(t, "spec.networking.flannel.backend=udp"), clouds, time.Time{})); strings.Count(got, "udp") != 1 {
+		t.Errorf("want one problem with udp, got\n%s", got)
+	}
 }
 
 func TestAllProblemsAtOnceWithTheirLines(t *testing.T) {
