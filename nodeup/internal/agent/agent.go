@@ -17,6 +17,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -173,6 +174,13 @@ func (a *Agent) sendReports(ctx context.Context) {
 // sendReport makes a problem of any error that protokube answers with, for the log and the console, and tells
 // protokube of it in a brief report. A lost connection and a key that has to join are the link's to report.
 func (a *Agent) sendReport(ctx context.Context, m report.Machine) error {
+	// Between a join and its watch's first event the link's last failure still stands. A report that says so is
+	// untrue if it arrives, and the link asks for another once it is back.
+	if slices.ContainsFunc(m.Problems, func(p report.Problem) bool {
+		return p.Resource == problems.Link.Name && p.Cause == report.ProtokubeUnreachable
+	}) {
+		return wire.ErrUnreachable
+	}
 	client := a.link.Client()
 	err := client.Report(ctx, m)
 	if err == nil {

@@ -44,6 +44,8 @@ type remote struct {
 	// dialled is the address of the latest attempt to join, and clients counts those that were made.
 	dialled string
 	clients int
+	// slowWatch is how long a watch takes to bring its first event.
+	slowWatch time.Duration
 	// fault, if set, is asked before each call.
 	fault     func() error
 	reports   []report.Machine
@@ -125,6 +127,9 @@ func (w *remote) Secret(_ context.Context, name, id string) ([]byte, error) {
 }
 
 func (w *remote) Watch(ctx context.Context, handle func(wire.Event)) error {
+	var delay time.Duration
+	w.edit(func() { delay = w.slowWatch })
+	time.Sleep(delay)
 	for last := ""; ; {
 		event, err := answer(w, func() (wire.Event, error) {
 			return wire.Event{Target: new(w.target), Trust: new(w.trust()), ControlPlane: w.controlPlane}, nil

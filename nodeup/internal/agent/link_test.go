@@ -7,6 +7,7 @@ import (
 
 	"github.com/keelson/keelson/internal/node/host"
 	"github.com/keelson/keelson/internal/protocol/iplist"
+	"github.com/keelson/keelson/internal/protocol/report"
 	"github.com/keelson/keelson/internal/protocol/wire"
 	"github.com/keelson/keelson/internal/stored/nodeconfig"
 	"github.com/keelson/keelson/nodeup/internal/record"
@@ -40,6 +41,26 @@ func TestWithoutABalancerAMachineTriesEachProtokube(t *testing.T) {
 				}
 			})
 		}
+	})
+}
+
+func TestProtokubeIsNotToldThatItIsUnreachable(t *testing.T) {
+	simulate(t, flag("v"), func(m *machine) {
+		m.cut(unreachable)
+		m.stop()
+		m.reboot()
+		m.problem(report.ProtokubeUnreachable, time.Second)
+		m.edit(func() { m.slowWatch, m.reports = time.Second, nil })
+		m.cut(nil)
+		m.ready(1, 0)
+		m.within(time.Minute, "protokube hears that it is ready", func() bool { return m.last().Phase == report.Ready })
+		m.edit(func() {
+			for _, r := range m.reports {
+				if len(r.Problems) > 0 {
+					t.Errorf("it was told %+v", r.Problems)
+				}
+			}
+		})
 	})
 }
 
